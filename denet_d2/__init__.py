@@ -1,0 +1,1 @@
+"""DeNet, the corner-based object detector, as a Detectron2 plugin."""
