@@ -1,0 +1,64 @@
+"""Registers `denet_voc_{2007,2012}_{train,val,trainval,test}` on import, without reading them.
+
+Detectron2 0.6's own VOC loader fails on numpy 2 and forgets the `difficult` flag.
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets.pascal_voc import CLASS_NAMES
+
+from denet_d2.data.datasets.checks import to_dicts
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.voc import read_xml
+from denet_d2.errors import UserError
+
+VOC_CLASSES = list(CLASS_NAMES)
+
+
+def load_voc_split(folder: Path, split: str) -> list[dict[str, Any]]:
+    """Read one split of the official Pascal VOC layout, trusting the sizes in its XML files."""
+    advice = (
+        f"Unpack Pascal VOC so that {folder} holds Annotations/, JPEGImages/ and "
+        f"ImageSets/Main/{split}.txt, or point DETECTRON2_DATASETS at the parent of {folder.name}."
+    )
+    listing = folder / "ImageSets" / "Main" / f"{split}.txt"
+    if not listing.is_file():
+        raise UserError(f"{listing} is missing. {advice}")
+    findings = Findings(str(folder))
+    samples = []
+    for stem in listing.read_text(encoding="utf-8-sig").split():
+        xml = f"{folder}/Annotations/{stem}.xml"
+        if sample := read_xml(xml, findings):
+            sample.image = f"{folder}/JPEGImages/{stem}.jpg"
+            samples.append(sample)
+            if not Path(sample.image).is_file():
+                findings.fault(sample.image, "the image is missing")
+            for name in {box.name for box in sample.boxes}.difference(VOC_CLASSES):
+                findings.fault(xml, f"{name!r} is not one of the 20 VOC classes")
+    findings.raise_faults(advice)
+    dicts = to_dicts({split: samples}, VOC_CLASSES, findings, trust_sizes=True)
+    findings.raise_faults(advice)
+    findings.log_notes()
+    return dicts[split]
+
+
+def _register_voc(root: Path) -> None:
+    for year in (2007, 2012):
+        folder = root / f"VOC{year}"
+        for split in ("train", "val", "trainval", "test"):
+            name = f"denet_voc_{year}_{split}"
+            DatasetCatalog.register(name, partial(load_voc_split, folder, split))
+            MetadataCatalog.get(name).set(
+                dirname=str(folder),
+                split=split,
+                year=year,
+                thing_classes=VOC_CLASSES,
+                evaluator_type="pascal_voc",
+            )
+
+
+_register_voc(Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute())

@@ -1,0 +1,126 @@
+"""Checks samples against their images and turns them into Detectron2 dataset dicts."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePath
+from typing import Any
+
+from detectron2.structures import BoxMode
+
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.records import Sample
+from denet_d2.data.images import read_reduced
+from denet_d2.errors import UserError
+
+MAX_BOXES_PER_IMAGE = 20_000
+# One task per image would hold a future for each, and spend longer on it than on a small image.
+_IMAGES_PER_TASK = 16
+
+Size = tuple[int, int]
+
+
+def to_dicts(
+    splits: dict[str, list[Sample]],
+    classes: list[str],
+    findings: Findings,
+    trust_sizes: bool = False,
+) -> dict[str, list[dict[str, Any]]]:
+    """Decode each image once, unless `trust_sizes` and the labels give its size."""
+    # The splits of a per-image format share their samples, so each is checked and counted once.
+    samples = {id(sample): sample for split in splits.values() for sample in split}
+    for sample in samples.values():
+        if len(sample.boxes) > MAX_BOXES_PER_IMAGE:
+            excess = f"{len(sample.boxes):,} boxes, over the limit of {MAX_BOXES_PER_IMAGE:,}"
+            findings.fault(sample.source, f"{sample.image} has {excess} per image")
+            findings.raise_faults("Cut such images into tiles. The images were not checked.")
+    sizes = {s.image: s.size for s in samples.values() if trust_sizes and s.size}
+    unknown = dict.fromkeys(s.image for s in samples.values() if s.image not in sizes)
+    sizes |= _decode_all(list(unknown), findings)
+    class_ids = {name: index for index, name in enumerate(classes)}
+    records = {
+        key: _record(sample, sizes[sample.image], class_ids, findings)
+        for key, sample in samples.items()
+        if sample.image in sizes
+    }
+    return {
+        name: _with_unique_ids([records[id(s)] for s in split if id(s) in records], name, findings)
+        for name, split in splits.items()
+    }
+
+
+def _decode_all(images: list[str], findings: Findings) -> dict[str, Size]:
+    def decode(batch: list[str]) -> dict[str, Size | str]:
+        results: dict[str, Size | str] = {}
+        for image in batch:
+            try:
+                # The smallest scale still reads every byte, so truncation shows.
+                results[image] = read_reduced(image, 1)[1]
+            except UserError as error:
+                results[image] = str(error).removeprefix(f"{image}: ")
+        return results
+
+    batches = [images[i : i + _IMAGES_PER_TASK] for i in range(0, len(images), _IMAGES_PER_TASK)]
+    sizes = {}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        for results in pool.map(decode, batches):
+            for image, result in results.items():
+                if isinstance(result, str):
+                    findings.fault(image, result)
+                else:
+                    sizes[image] = result
+    return sizes
+
+
+def _record(
+    sample: Sample, size: Size, class_ids: dict[str, int], findings: Findings
+) -> dict[str, Any]:
+    height, width = size
+    if sample.size and sample.size != size:
+        message = f"the image is {width}x{height}, but {sample.source} says "
+        message += f"{sample.size[1]}x{sample.size[0]}, so where its boxes belong is unknown"
+        if sample.size == (width, height):
+            message += " (was it labelled without its EXIF rotation?)"
+        findings.fault(sample.image, message)
+    x_scale, y_scale = (width, height) if sample.normalised else (1, 1)
+    annotations = []
+    for box in sample.boxes:
+        x0, y0, x1, y1 = box.xyxy
+        x0, y0, x1, y1 = x0 * x_scale, y0 * y_scale, x1 * x_scale, y1 * y_scale
+        bbox = [max(x0, 0.0), max(y0, 0.0), min(x1, float(width)), min(y1, float(height))]
+        if x1 <= x0 or y1 <= y0:
+            findings.count("Boxes dropped for having no width or height", sample.source, box.where)
+            continue
+        if bbox[2] <= bbox[0] or bbox[3] <= bbox[1]:
+            findings.count("Boxes dropped for lying outside the image", sample.source, box.where)
+            continue
+        # Rounding, and VOC files that count from 0, overshoot by up to a pixel.
+        if max(-x0, -y0, x1 - width, y1 - height) > 1:
+            findings.count("Boxes clipped to the image", sample.source, box.where)
+        annotations.append(
+            {
+                "bbox": bbox,
+                "bbox_mode": BoxMode.XYXY_ABS,
+                "category_id": class_ids[box.name],
+                "iscrowd": box.iscrowd,
+                "difficult": box.difficult,
+                **(box.extra or {}),
+            }
+        )
+    return {
+        "file_name": sample.image,
+        "height": height,
+        "width": width,
+        "image_id": PurePath(sample.image).stem if sample.image_id is None else sample.image_id,
+        "annotations": annotations,
+    }
+
+
+def _with_unique_ids(
+    records: list[dict[str, Any]], split: str, findings: Findings
+) -> list[dict[str, Any]]:
+    ids = {record["image_id"] for record in records}
+    # pycocotools sorts the ids, so they must also be of one type.
+    if len(ids) == len(records) and len(set(map(type, ids))) <= 1:
+        return [dict(record) for record in records]
+    findings.note(f"The image ids of {split} clash, so its images are numbered from 1.")
+    return [record | {"image_id": index} for index, record in enumerate(records, 1)]

@@ -1,0 +1,70 @@
+"""Collects a dataset's faults, to be raised together, and the notes on what was left out."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from denet_d2.errors import UserError
+
+MAX_LISTED_FAULTS = 200
+
+logger = logging.getLogger(__name__)
+
+
+class Findings:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._faults: dict[str, None] = {}
+        self._notes: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def short(self, text: str) -> str:
+        """`text` with its paths made relative to the dataset."""
+        return text.replace(self.root.rstrip(os.sep) + os.sep, "")
+
+    def fault(self, file: str, message: str, where: str = "") -> None:
+        self._faults[self.short(f"{_place(file, where)}: {message}")] = None
+
+    @contextmanager
+    def reading(self, file: str, where: str = "") -> Iterator[None]:
+        """Record a ValueError or OSError as a fault of that place, and carry on after the block."""
+        try:
+            yield
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            self.fault(file, "the text is not UTF-8; save it as UTF-8", f"line {line}")
+        except (ValueError, OSError) as error:
+            self.fault(file, getattr(error, "strerror", None) or str(error), where)
+
+    def note(self, sentence: str) -> None:
+        self._notes.append(self.short(sentence))
+
+    def count(self, what: str, file: str, where: str = "") -> None:
+        """Count one more of `what`. Each kind becomes one note that shows its first place."""
+        self._counts[what] += 1
+        self._first.setdefault(what, _place(file, where))
+
+    def log_notes(self) -> list[str]:
+        """Log each note as a warning, and return them."""
+        notes = self._notes + [
+            self.short(f"{what}: {count:,} ({'first: ' * (count > 1)}{self._first[what]}).")
+            for what, count in self._counts.items()
+        ]
+        for note in notes:
+            logger.warning(note)
+        return notes
+
+    def raise_faults(self, advice: str = "") -> None:
+        if count := len(self._faults):
+            lines = [f"  {fault}" for fault in list(self._faults)[:MAX_LISTED_FAULTS]]
+            if count > len(lines):
+                lines.append(f"  ... and {count - len(lines):,} more")
+            title = f"{count:,} fault{'s' * (count > 1)} in {self.root}:"
+            raise UserError("\n".join([title, *lines, advice]).rstrip())
+
+
+def _place(file: str, where: str) -> str:
+    return f"{file}, {where}" if where else file
