@@ -1,1 +1,14 @@
 """COCO, Pascal VOC and YOLO datasets as Detectron2 dataset dicts."""
+
+from denet_d2.data.datasets.load import Dataset, load_dataset
+from denet_d2.data.datasets.registration import register_dataset, register_split
+from denet_d2.data.datasets.summary import small_share, summarize
+
+__all__ = [
+    "Dataset",
+    "load_dataset",
+    "register_dataset",
+    "register_split",
+    "small_share",
+    "summarize",
+]

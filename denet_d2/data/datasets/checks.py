@@ -2,13 +2,13 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePath
 from typing import Any
 
 from detectron2.structures import BoxMode
 
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.records import Sample
+from denet_d2.data.datasets.tree import stem_of
 from denet_d2.data.images import read_reduced
 from denet_d2.errors import UserError
 
@@ -110,7 +110,7 @@ def _record(
         "file_name": sample.image,
         "height": height,
         "width": width,
-        "image_id": PurePath(sample.image).stem if sample.image_id is None else sample.image_id,
+        "image_id": stem_of(sample.image) if sample.image_id is None else sample.image_id,
         "annotations": annotations,
     }
 

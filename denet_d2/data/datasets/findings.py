@@ -21,12 +21,16 @@ class Findings:
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
-    def short(self, text: str) -> str:
+    @property
+    def has_faults(self) -> bool:
+        return bool(self._faults)
+
+    def _short(self, text: str) -> str:
         """`text` with its paths made relative to the dataset."""
         return text.replace(self.root.rstrip(os.sep) + os.sep, "")
 
     def fault(self, file: str, message: str, where: str = "") -> None:
-        self._faults[self.short(f"{_place(file, where)}: {message}")] = None
+        self._faults[self._short(f"{_place(file, where)}: {message}")] = None
 
     @contextmanager
     def reading(self, file: str, where: str = "") -> Iterator[None]:
@@ -40,7 +44,7 @@ class Findings:
             self.fault(file, getattr(error, "strerror", None) or str(error), where)
 
     def note(self, sentence: str) -> None:
-        self._notes.append(self.short(sentence))
+        self._notes.append(self._short(sentence))
 
     def count(self, what: str, file: str, where: str = "") -> None:
         """Count one more of `what`. Each kind becomes one note that shows its first place."""
@@ -50,7 +54,7 @@ class Findings:
     def log_notes(self) -> list[str]:
         """Log each note as a warning, and return them."""
         notes = self._notes + [
-            self.short(f"{what}: {count:,} ({'first: ' * (count > 1)}{self._first[what]}).")
+            self._short(f"{what}: {count:,} ({'first: ' * (count > 1)}{self._first[what]}).")
             for what, count in self._counts.items()
         ]
         for note in notes:

@@ -1,0 +1,194 @@
+"""COCO: JSON files that list images, categories and boxes as x, y, width, height in pixels."""
+
+import json
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.records import Box, Labels, Sample, extent, flag, number, stated_size
+from denet_d2.data.datasets.split_names import unnamed_split
+from denet_d2.data.datasets.tree import Tree, folder_of, name_of
+
+# COCO's other tasks. Some hold boxes too, and they are hundreds of megabytes to parse.
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_LABEL_NAME = re.compile("instances|annotation|coco|label", re.IGNORECASE)
+_SKIPPED = "JSON files skipped for holding no COCO boxes"
+
+Record = dict[str, Any]
+
+
+@dataclass
+class _File:
+    path: str
+    samples: list[Sample]
+    ids: dict[str, int | str]  # class name → the file's category id
+
+
+def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
+    paths = [given] if given else tree.files((".json",))
+    if any(name_of(path).startswith("instances_") for path in paths):
+        paths = [path for path in paths if not name_of(path).startswith(_OTHER_TASKS)]
+    files = []
+    for path in paths:
+        with findings.reading(path):
+            if content := _parse(path, tree, must_parse=bool(given)):
+                files.append(_read_file(path, content, tree, findings))
+            else:
+                findings.count(_SKIPPED, path)
+    if not files and not findings.has_faults:
+        return None
+    labels = Labels([], {})
+    unnamed = unnamed_split({split for file in files if (split := tree.split_of(file.path))})
+    for file in sorted(files, key=lambda file: (tree.split_of(file.path) or unnamed) != "train"):
+        split = tree.split_of(file.path) or unnamed
+        if split in labels.splits:
+            findings.note(f"{file.path} is merged with the other files of {split}.")
+        labels.splits.setdefault(split, []).extend(file.samples)
+        labels.source_ids[split] = file.ids | labels.source_ids.get(split, {})
+    labels.classes = list({name: None for ids in labels.source_ids.values() for name in ids})
+    for samples in labels.splits.values():
+        _check_repeats(samples, findings)
+    return labels
+
+
+def _parse(path: str, tree: Tree, must_parse: bool) -> Record | None:
+    """The file's content if it holds COCO boxes. Other programs' JSON is no fault."""
+    data = Path(path).read_bytes()
+    try:
+        content = json.loads(data)
+    except json.JSONDecodeError as error:
+        named = _LABEL_NAME.search(path.removeprefix(tree.root)) or tree.split_of(path)
+        if must_parse or named or b"images" in data:
+            raise ValueError(f"the JSON is broken: {error}") from None
+        return None
+    if not isinstance(content, dict) or not isinstance(content.get("annotations"), list):
+        return None
+    located = (
+        isinstance(r, dict) and {"bbox", "category_id"} & {*r} for r in content["annotations"]
+    )
+    return content if any(located) else None
+
+
+def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _File:
+    categories = _by_id(content, "categories", path, findings)
+    names = {}
+    for key, (where, category) in categories.items():
+        names[key] = "" if category.get("name") is None else str(category["name"]).strip()
+        if not names[key]:
+            findings.fault(path, "the category has no name", where)
+    samples = {}
+    for key, (where, image) in _by_id(content, "images", path, findings).items():
+        samples[key] = sample = Sample("", path, image_id=key)
+        with findings.reading(path, where):
+            sample.image_id = image["id"] if isinstance(image["id"], str) else key
+            sample.size = stated_size(image.get("height"), image.get("width"))
+            sample.image = _find_image(image, path, tree)
+    used = set()
+    for index, annotation in enumerate(content["annotations"]):
+        where = f"annotations[{index}]"
+        with findings.reading(path, where):
+            if not isinstance(annotation, dict):
+                raise ValueError("expected an object with image_id, category_id and bbox")
+            category_id = _reference(annotation, "category_id", names, "categories")
+            sample = samples[_reference(annotation, "image_id", samples, "images")]
+            sample.boxes.append(_box(annotation, names[category_id], where))
+            used.add(category_id)
+    if _holds_corners([box for sample in samples.values() for box in sample.boxes]):
+        findings.fault(path, "by their areas its boxes are x0, y0, x1, y1, not x, y, width, height")
+    # Roboflow adds a category that has no boxes and is only the parent of the others.
+    children: dict[str, set[int | str]] = {}
+    for key, (_, category) in categories.items():
+        children.setdefault(str(category.get("supercategory")), set()).add(key)
+    real = [key for key in names if key in used or not children.get(names[key], set()) - {key}]
+    real.sort(key=lambda key: (isinstance(key, str), key))
+    ids = {names[key]: categories[key][1]["id"] for key in real}
+    return _File(path, [sample for sample in samples.values() if sample.image], ids)
+
+
+def _id(value: object) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    text = str(value).strip()
+    return int(text.removesuffix(".0")) if re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", text) else text
+
+
+def _by_id(
+    content: Record, section: str, path: str, findings: Findings
+) -> dict[int | str, tuple[str, Record]]:
+    if not isinstance(content.get(section), list):
+        raise ValueError(f'the list "{section}" is missing')
+    records: dict[int | str, tuple[str, Record]] = {}
+    for index, record in enumerate(content[section]):
+        where = f"{section}[{index}]"
+        if not isinstance(record, dict) or record.get("id") is None:
+            findings.fault(path, "the id is missing", where)
+        elif (first := records.setdefault(_id(record["id"]), (where, record)))[1] != record:
+            findings.fault(path, f"id {record['id']!r} is also that of {first[0]}", where)
+    return records
+
+
+def _reference(
+    annotation: Record, key: str, known: dict[int | str, Any], section: str
+) -> int | str:
+    if annotation.get(key) is None:
+        raise ValueError(f"{key} is missing")
+    if (found := _id(annotation[key])) not in known:
+        raise ValueError(f'{key} {annotation[key]!r} is not in "{section}"')
+    return found
+
+
+def _find_image(image: Record, path: str, tree: Tree) -> str:
+    if not (name := str(image.get("file_name") or image.get("coco_url") or "").strip()):
+        raise ValueError("file_name is missing")
+    if found := tree.find(name, path):
+        return found
+    # The name may lead out of the dataset's folder.
+    if Path(literal := os.path.normpath(Path(folder_of(path), name))).is_file():
+        return literal
+    raise ValueError(f"the image {name!r} is missing")
+
+
+def _box(annotation: Record, name: str, where: str) -> Box:
+    bbox, segmentation = annotation.get("bbox"), annotation.get("segmentation")
+    if isinstance(bbox, list) and len(bbox) == 4:
+        x, y, width, height = (number(value, "a bbox value") for value in bbox)
+        xyxy = x, y, x + width, y + height
+    elif not bbox and (points := _polygon_points(segmentation)):
+        xyxy = extent(points)
+    else:
+        raise ValueError(f"bbox must be [x, y, width, height], not {str(bbox)[:80]}")
+    extra = {"segmentation": segmentation} if segmentation else {}
+    # Some tools write 0 for an area that they did not work out.
+    if (area := number(annotation.get("area") or 0, "area")) > 0:
+        extra["area"] = area
+    return Box(name, xyxy, where, flag(annotation.get("iscrowd"), "iscrowd"), extra=extra)
+
+
+def _holds_corners(boxes: list[Box]) -> bool:
+    """The usual slip of a conversion script. Boxes at the origin read the same either way."""
+    telling = [(box.xyxy, box.extra or {}) for box in boxes if min(box.xyxy[:2]) >= 1]
+    return bool(telling) and all(
+        math.isclose((x1 - 2 * x0) * (y1 - 2 * y0), extra.get("area", math.nan))
+        for (x0, y0, x1, y1), extra in telling
+    )
+
+
+def _polygon_points(segmentation: object) -> list[float]:
+    if not isinstance(segmentation, list):
+        return []
+    polygons = [p for p in segmentation if isinstance(p, list) and len(p) % 2 == 0]
+    return [number(value, "a polygon value") for polygon in polygons for value in polygon]
+
+
+def _check_repeats(samples: list[Sample], findings: Findings) -> None:
+    seen: dict[str, Sample] = {}
+    for sample in samples:
+        first = seen.setdefault(sample.image, sample)
+        if first.source != sample.source:
+            message = f"it labels images that {first.source} labels too, in the same split"
+            findings.fault(sample.source, f"{message}; move one away, or give the one to use")
+        elif first is not sample:
+            findings.count("Images listed twice in one file, and used twice", sample.image)

@@ -1,0 +1,121 @@
+"""Recognises a dataset's format, reads it and checks it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from denet_d2.data.datasets.checks import to_dicts
+from denet_d2.data.datasets.coco import read_coco
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.records import Labels, Sample
+from denet_d2.data.datasets.split_names import SPLIT_ORDER, split_named
+from denet_d2.data.datasets.tree import Tree
+from denet_d2.data.datasets.voc import read_voc
+from denet_d2.data.datasets.yolo import read_yolo
+from denet_d2.data.datasets.yolo_config import YAML_SUFFIXES
+from denet_d2.data.images import IMAGE_SUFFIXES
+from denet_d2.errors import UserError
+
+# Each format's reader, and the suffixes of the files that a user may give for it.
+_FORMATS = {
+    "coco": (read_coco, (".json",)),
+    "voc": (read_voc, (".xml",)),
+    "yolo": (read_yolo, (*YAML_SUFFIXES, ".txt", ".names", ".labels", ".data")),
+}
+_EXPECTED = (
+    "Expected images with COCO JSON files, with a Pascal VOC XML file each, or with a YOLO text "
+    "file each and a data.yaml or classes.txt."
+)
+
+
+@dataclass
+class Dataset:
+    classes: list[str]
+    splits: dict[str, list[dict[str, Any]]] = field(repr=False)  # Detectron2 dataset dicts
+    format: str  # coco, voc or yolo
+    notes: list[str] = field(default_factory=list)  # what was dropped, skipped or assumed
+    # split → class name → the COCO file's own category id
+    source_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
+
+
+def load_dataset(path: str | Path) -> Dataset:
+    """Read and check a COCO, Pascal VOC or YOLO dataset, given its folder or annotation file.
+
+    Raises a UserError that lists every fault. Logs each of the dataset's notes as a warning.
+    """
+    path = Path(os.path.normpath(Path(path).expanduser().absolute()))
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    format_name, labels, findings = _read(path)
+    order = sorted(labels.splits, key=lambda name: (*(name != s for s in SPLIT_ORDER), name))
+    labelled = {}
+    for name in order:
+        if any(sample.boxes for sample in labels.splits[name]):
+            labelled[name] = labels.splits[name]
+        else:
+            findings.note(f"The split {name} is skipped: it has no labels.")
+    if "other" in labelled:
+        findings.note("Labels that name no split are listed as the split other.")
+    _check_units(labelled, findings)
+    splits = to_dicts(labelled, labels.classes, findings)
+    findings.raise_faults()
+    notes = findings.log_notes()
+    if not any(record["annotations"] for split in splits.values() for record in split):
+        raise UserError(" ".join([f"{path} holds no usable box.", *notes]))
+    return Dataset(labels.classes, splits, format_name, notes, labels.source_ids)
+
+
+def _read(path: Path) -> tuple[str, Labels, Findings]:
+    """Of the formats present, take the one that labels the most images."""
+    given = None if path.is_dir() else str(path)
+    readers = {
+        name: reader
+        for name, (reader, suffixes) in _FORMATS.items()
+        if not given or given.lower().endswith(suffixes)
+    }
+    if not readers:
+        raise UserError(f"{path} is not a folder or an annotation file. {_EXPECTED}")
+    tree = _tree_around(path) if given else Tree(path)
+    found = []
+    for name, reader in readers.items():
+        findings = Findings(tree.root)
+        if labels := reader(tree, findings, given):
+            found.append((name, labels, findings))
+    if not found:
+        raise UserError(f"{path} holds no labels in a known format. {_EXPECTED}")
+    (name, labels, findings), *others = sorted(found, key=lambda one: -_coverage(one[1]))
+    for other, unread, _ in others:
+        if count := _coverage(unread):
+            findings.note(
+                f"Read as {name.upper()}. The {other.upper()} labels of {count:,} images are left "
+                "out; give one of their files to use them instead."
+            )
+        elif other != "yolo":  # Text files named after images are often captions.
+            findings.note(f"Read as {name.upper()}. Faulty {other.upper()} files are left out.")
+    return name, labels, findings
+
+
+def _coverage(labels: Labels) -> int:
+    return len({s.image for split in labels.splits.values() for s in split if s.boxes})
+
+
+def _tree_around(file: Path) -> Tree:
+    """The nearest folder with images: the file's, its parent, or one more past labels/train."""
+    tree = Tree(file.parent)
+    in_split = split_named(file.parent.name) or split_named(file.parent.parent.name)
+    for folder in file.parents[1 : 3 if in_split else 2]:
+        if tree.files(IMAGE_SUFFIXES) or len(folder.parts) < 3 or folder == Path.home():
+            break
+        # A YAML file says itself where its images are.
+        if file.suffix.lower() not in YAML_SUFFIXES:
+            tree = Tree(folder)
+    return tree
+
+
+def _check_units(splits: dict[str, list[Sample]], findings: Findings) -> None:
+    for samples in splits.values():
+        in_pixels = [sample for sample in samples if sample.boxes and not sample.normalised]
+        if in_pixels and all(max(box.xyxy) <= 2 for sample in in_pixels for box in sample.boxes):
+            message = "every box of its split lies within 2 pixels of the image's corner"
+            findings.fault(in_pixels[0].source, f"{message}; give pixels, not fractions")

@@ -1,0 +1,24 @@
+"""Puts datasets into Detectron2's catalogs."""
+
+from pathlib import Path
+from typing import Any
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from denet_d2.data.datasets.load import Dataset, load_dataset
+
+
+def register_dataset(name: str, path: str | Path) -> Dataset:
+    """Load the dataset at `path`, and register each split as `{name}_{split}`."""
+    dataset = load_dataset(path)
+    for split, dicts in dataset.splits.items():
+        register_split(f"{name}_{split}", dicts, dataset.classes)
+    return dataset
+
+
+def register_split(name: str, dicts: list[dict[str, Any]], classes: list[str]) -> None:
+    """Register dataset dicts under `name`, in place of whatever had that name."""
+    DatasetCatalog.pop(name, None)
+    MetadataCatalog.pop(name, None)
+    DatasetCatalog.register(name, lambda: dicts)
+    MetadataCatalog.get(name).set(thing_classes=list(classes))

@@ -1,0 +1,82 @@
+"""The figures and warnings of `denet inspect`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from denet_d2.data.datasets.load import Dataset
+
+# Two cells of the stride-8 corner map: the least width and height of a proposal.
+SMALL_PIXELS = 16
+_MANY_SMALL = 0.2
+
+
+def small_share(dicts: list[dict[str, Any]], input_size: int) -> float:
+    """The share of boxes, crowds aside, whose shorter side is under `SMALL_PIXELS` once the
+    image's long side is resized to `input_size`."""
+    small = []
+    for record in dicts:
+        scale = input_size / max(record["height"], record["width"])
+        for annotation in record["annotations"]:
+            if not annotation.get("iscrowd"):
+                x0, y0, x1, y1 = annotation["bbox"]
+                small.append(min(x1 - x0, y1 - y0) * scale < SMALL_PIXELS)
+    return sum(small) / max(len(small), 1)
+
+
+def summarize(dataset: Dataset, input_size: int) -> dict[str, Any]:
+    """Plain values, ready for JSON."""
+    splits = {
+        name: _summarize_split(dicts, dataset.classes, input_size)
+        for name, dicts in dataset.splits.items()
+    }
+    return {
+        "format": dataset.format,
+        "classes": dataset.classes,
+        "input_size": input_size,
+        "splits": splits,
+        "notes": dataset.notes,
+        "warnings": list(_warnings(dataset, splits, input_size)),
+    }
+
+
+def _summarize_split(
+    dicts: list[dict[str, Any]], classes: list[str], input_size: int
+) -> dict[str, Any]:
+    annotations = [annotation for record in dicts for annotation in record["annotations"]]
+    per_class = Counter(annotation["category_id"] for annotation in annotations)
+    per_image = [len(record["annotations"]) for record in dicts]
+    return {
+        "images": len(dicts),
+        "boxes": len(annotations),
+        "boxes_per_class": {name: per_class[index] for index, name in enumerate(classes)},
+        "background_images": per_image.count(0),
+        "most_boxes_in_an_image": max(per_image, default=0),
+        "crowd_boxes": sum(annotation["iscrowd"] for annotation in annotations),
+        "difficult_boxes": sum(annotation["difficult"] for annotation in annotations),
+        "small_share": small_share(dicts, input_size),
+    }
+
+
+def _warnings(dataset: Dataset, splits: dict[str, Any], input_size: int) -> Iterator[str]:
+    main = next((name for name in ("train", "trainval") if name in splits), next(iter(splits)))
+    if (share := splits[main]["small_share"]) >= _MANY_SMALL:
+        yield (
+            f"{share:.0%} of the objects in {main} are too small at an input size of {input_size}: "
+            f"under {SMALL_PIXELS} px wide or high. A larger --size helps to find them."
+        )
+    if absent := [name for name, count in splits[main]["boxes_per_class"].items() if not count]:
+        yield f"These classes have no box in {main}: {', '.join(absent)}."
+    spellings = defaultdict(list)
+    for name in dataset.classes:
+        spellings[name.casefold()].append(name)
+    for names in spellings.values():
+        if len(names) > 1:
+            yield f"These classes differ only in case, and are kept apart: {', '.join(names)}."
+    main_images = {record["file_name"] for record in dataset.splits[main]}
+    for name in ("val", "test"):
+        # trainval holds val by design.
+        if name in splits and name not in main:
+            shared = sum(record["file_name"] in main_images for record in dataset.splits[name])
+            if shared:
+                yield f"Images of {name} that are in {main} too: {shared:,}."

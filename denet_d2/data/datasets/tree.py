@@ -1,0 +1,166 @@
+"""An index of a dataset's files that finds them by name, wherever the labels think they are.
+
+Exports name images by paths from another machine, or by bare names. So a name is matched without
+regard to case, and the nearest file of that name wins. Paths are absolute strings: 100,000 `Path`
+objects cost seconds.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from denet_d2.data.datasets.split_names import folder_splits, split_in, split_named
+from denet_d2.data.images import IMAGE_SUFFIXES
+from denet_d2.errors import UserError
+
+# Hidden files, the litter of macOS and Synology, and masks, which share their photos' names.
+_IGNORED = re.compile(r"\..*|__MACOSX|@eaDir|Segmentation(Class|Object)\w*")
+_RUN_FILES = {"last_checkpoint", "model.safetensors"}
+_USUAL_FOLDERS = {"images", "jpegimages", "img", "imgs", "labels", "annotations"}
+# Past this many folders with one name in them (video frames), ranking each time is quadratic.
+_MANY_FOLDERS = 16
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition(os.sep)[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition(os.sep)[2]
+
+
+def stem_of(path: str) -> str:
+    return name_of(path).rpartition(".")[0]
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = str(root)
+        self._files: dict[str, list[str]] = {}  # by folder
+        self._by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)  # then by folder
+        self._splits: dict[str, str | None] = {}  # by folder
+        self._splits_with_images: set[str | None] = set()
+        self._last_found: dict[tuple[str, str, tuple[str, ...]], str] = {}
+        self.add(root)
+
+    def add(self, folder: Path) -> None:
+        """Index a folder too, if it exists and is new."""
+        if folder.is_dir():
+            self._walk(str(folder), _own_split(folder), frozenset())
+
+    def files(self, suffixes: tuple[str, ...], under: str | None = None) -> list[str]:
+        return [
+            path
+            for folder in self._files
+            if under is None or (folder + os.sep).startswith(under + os.sep)
+            for path in self.files_in(folder, suffixes)
+        ]
+
+    def files_in(self, folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+        return (path for path in self._files.get(folder, ()) if path.lower().endswith(suffixes))
+
+    def split_of(self, path: str) -> str | None:
+        """The split of a folder, or of a file that holds a whole split's labels or names."""
+        if path in self._splits:
+            return self._splits[path]
+        return split_in(stem_of(path)) or self._splits.get(folder_of(path))
+
+    def find(self, name: str, near: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> str | None:
+        """The file meant by `name`, which may have folders and may lack its suffix.
+
+        `near` is the file or folder that mentions it. Raises ValueError if two fit equally.
+        """
+        hint, _, stem = name.replace("\\", "/").rpartition("/")
+        if stem.lower().endswith(suffixes):
+            stem, _, suffix = stem.rpartition(".")
+            suffixes = (f".{suffix.lower()}",)
+        holders = self._by_stem.get(_key(stem), {})
+        last = self._last_found.get((hint, near, suffixes), "")
+        folders = [last] if len(holders) > _MANY_FOLDERS and last in holders else holders
+        paths = [
+            path
+            for folder in folders
+            for path in holders[folder]
+            if path.lower().endswith(suffixes) and not self._in_another_split(folder, hint, near)
+        ]
+        if len(paths) > 1:
+            ranks = {p: (*closeness(folder_of(p), near, hint), stem_of(p) == stem) for p in paths}
+            paths.sort(key=ranks.__getitem__, reverse=True)
+            if ranks[paths[0]] == ranks[paths[1]] and not Path(paths[0]).samefile(paths[1]):
+                raise ValueError(f"{name!r} may be {paths[0]} or {paths[1]}; rename or remove one")
+        if not paths:
+            return None
+        self._last_found[hint, near, suffixes] = folder_of(paths[0])
+        return paths[0]
+
+    def _in_another_split(self, folder: str, hint: str, near: str) -> bool:
+        """Keeps train/1.jpg from standing in for a missing val/1.jpg."""
+        if (found := self._splits[folder]) is None:
+            return False
+        wanted = self.split_of(near)
+        return (
+            wanted not in (None, found)
+            and wanted in self._splits_with_images
+            and found not in map(split_in, hint.split("/"))
+        )
+
+    def _walk(self, folder: str, split: str | None, ancestors: frozenset[Path]) -> None:
+        real = Path(folder).resolve()
+        if folder in self._files or real in ancestors:
+            return
+        try:
+            entries = [e for e in os.scandir(folder) if not _IGNORED.fullmatch(e.name)]
+        except OSError as error:
+            raise UserError(f"{folder}: {error.strerror}") from None
+        if ancestors and any(entry.name in _RUN_FILES for entry in entries):
+            return
+        self._splits[folder] = split
+        self._files[folder] = sorted(entry.path for entry in entries if not entry.is_dir())
+        for path in self._files[folder]:
+            self._by_stem[_key(stem_of(path))].setdefault(folder, []).append(path)
+        if any(self.files_in(folder, IMAGE_SUFFIXES)):
+            self._splits_with_images.add(split)
+        children = folder_splits(sorted(entry.name for entry in entries if entry.is_dir()))
+        # A link from valid to val is one folder, not two.
+        distinct = {(Path(folder, name).resolve(), own): name for name, own in children.items()}
+        for (_, own), name in distinct.items():
+            self._walk(str(Path(folder, name)), own or split, ancestors | {real})
+
+
+@lru_cache(maxsize=4096)
+def closeness(folder: str, near: str, hint: str = "") -> tuple[int, ...]:
+    """Larger where `folder` is more likely to hold what `near` calls `hint`/something."""
+    parts, others = Path(folder.lower()).parts, Path(near.lower()).parts
+    return (
+        _shared_start(parts[::-1], hint.lower().split("/")[::-1]),
+        _shared_start(parts, others),
+        sum(part in others or part in others[-1] for part in parts),
+        sum(part in _USUAL_FOLDERS for part in parts),
+        -len(parts),
+    )
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    same = [a == b for a, b in zip(first, second, strict=False)]
+    return [*same, False].index(False)
+
+
+def _key(stem: str) -> str:
+    # macOS decomposes accents in file names, and web tools write spaces as %20.
+    return unicodedata.normalize("NFC", unquote(stem)).lower()
+
+
+def _own_split(folder: Path) -> str | None:
+    """A folder called valid is that split when it lies beside another one, else just a name."""
+    with suppress(OSError):
+        if (split := split_named(folder.name)) and any(
+            split_named(other.name) not in (None, split) for other in folder.parent.iterdir()
+        ):
+            return split
+    return None

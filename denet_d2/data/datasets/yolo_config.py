@@ -1,0 +1,130 @@
+"""What a YOLO dataset says about itself: class names, and where its splits are."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.per_image import read_lines
+from denet_d2.data.datasets.split_names import split_in, split_named
+from denet_d2.data.datasets.tree import Tree, name_of, stem_of
+
+YAML_SUFFIXES = (".yaml", ".yml")
+_NAMES_FILE = re.compile(r"_?(classes|labels|class_?names)\.txt|.*\.(names|labels)", re.IGNORECASE)
+_NULLS = ("", "~", "null", "None")
+
+
+@dataclass
+class Config:
+    path: str
+    names: dict[int, str] = field(default_factory=dict)
+    entries: list[tuple[str, Path]] = field(default_factory=list)  # split, folder or list file
+    has_keypoints: bool = False
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that classes called no, 010 or 1.50 keep their names."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen: dict[str, str] = {}
+        for key, value in node.value:
+            text = yaml.serialize(value)
+            if seen.setdefault(str(key.value), text) != text:
+                raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
+        return super().construct_mapping(node, deep)
+
+
+def read_config(tree: Tree, findings: Findings, given: str | None) -> Config | None:
+    """The given YAML file, else the topmost one that names classes. data.yaml wins a tie."""
+    if given and given.lower().endswith(YAML_SUFFIXES):
+        paths = [given]
+    else:
+        paths = [path for path in tree.files(YAML_SUFFIXES) if _rank(path)[1] or _has_names(path)]
+    if not paths:
+        return None
+    path, *others = sorted(paths, key=_rank, reverse=True)
+    if others and _rank(others[0]) == _rank(path):
+        findings.fault(path, f"{others[0]} describes a dataset too; give the one to use")
+    config = Config(path)
+    with findings.reading(path):
+        try:
+            with Path(path).open("rb") as file:
+                content = yaml.load(file, _TextLoader)
+        except yaml.YAMLError as error:
+            raise ValueError("the YAML is broken: " + " ".join(str(error).split())) from None
+        if not isinstance(content, dict):
+            raise ValueError("expected the keys names, train and val")
+        content = {key.lower(): value for key, value in content.items() if value not in _NULLS}
+        config.has_keypoints = "kpt_shape" in content
+        config.entries = _entries(content, Path(path), findings)
+        config.names = _names(content)
+    return config
+
+
+def names_files(tree: Tree) -> list[str]:
+    paths = tree.files((".txt", ".names", ".labels"))
+    return [path for path in paths if _NAMES_FILE.fullmatch(name_of(path))]
+
+
+def read_names(path: str) -> dict[int, str]:
+    """A file with one class name a line."""
+    names = {}
+    for index, (where, name) in enumerate(read_lines(path)):
+        if where != f"line {index + 1}":
+            raise ValueError(
+                f"line {index + 1} is blank or a comment, which leaves the number of "
+                f"{name!r} in doubt; delete the line or give it a name"
+            )
+        names[index] = name
+    return names
+
+
+def _rank(path: str) -> tuple[int, bool]:
+    return -path.count(os.sep), stem_of(path).lower() in ("data", "dataset")
+
+
+def _has_names(path: str) -> bool:
+    return Path(path).is_file() and bool(re.search(rb"(?m)^\W*names\W", Path(path).read_bytes()))
+
+
+def _names(content: dict[str, Any]) -> dict[int, str]:
+    names = content.get("names", {})
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        key.isdecimal() and isinstance(name, str) and name.strip() for key, name in names.items()
+    ):
+        raise ValueError("names must be a list such as [cat, dog], or rows such as 0: cat")
+    if names and content.get("nc", str(len(names))) not in (str(len(names)), f"{len(names)}.0"):
+        raise ValueError(f"nc is {content['nc']}, but there are {len(names)} names")
+    return dict(sorted((int(key), name.strip()) for key, name in names.items()))
+
+
+def _entries(content: dict[str, Any], file: Path, findings: Findings) -> list[tuple[str, Path]]:
+    entries = []
+    for key, value in content.items():
+        if split := split_named(key):
+            for entry in value if isinstance(value, list) else [value]:
+                if found := _locate(str(entry), str(content.get("path", "")), file.parent):
+                    entries.append((split, found))
+                else:
+                    findings.note(f"{file} gives {key} as {entry!r}, which does not exist.")
+    return entries
+
+
+def _locate(entry: str, root: str, home: Path) -> Path | None:
+    """Where an entry is now: it may have been written on another machine, or by Roboflow, which
+    says ../train/images for a folder beside the file."""
+    path, base = (Path(text.strip().replace("\\", "/")).expanduser() for text in (entry, root))
+    tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+    # A tail that has lost the split's name, such as images for test/images, is another folder.
+    tails = [tail for tail in tails if split_in(str(tail)) == split_in("/".join(path.parts[-2:]))]
+    beside = tails[:1] if path.parts[:1] == ("..",) and not root else []
+    for candidate in (*beside, base / path, path, *tails):
+        if (found := Path(os.path.normpath(home / candidate))).exists():
+            return found
+    return None
