@@ -12,6 +12,8 @@ from denet_d2.errors import UserError
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff"),
     *(".webp", ".avif", ".gif", ".jp2", ".ppm", ".pgm"),
+    # Pillow needs a plugin for these. Listing them gets an iPhone's photos reported, not ignored.
+    *(".heic", ".heif"),
 )
 MAX_PIXELS = 256_000_000
 
@@ -100,7 +102,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     """Scale by the depth that the values use (8, 10, 12, ... bits), not that of their type."""
     values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    values -= min(values.min(), 0)
+    values -= values.min(initial=0)
     peak = values.max()
     if pixels.dtype.kind == "f" and peak < 2:
         white = 1

@@ -23,6 +23,8 @@ from denet_d2.errors import UserError
 _IGNORED = re.compile(r"\..*|__MACOSX|@eaDir|Segmentation(Class|Object)\w*")
 _RUN_FILES = {"last_checkpoint", "model.safetensors"}
 _USUAL_FOLDERS = {"images", "jpegimages", "img", "imgs", "labels", "annotations"}
+_MIRRORS = ({"images", "labels"}, {"images", "annotations"}, {"jpegimages", "annotations"})
+_WORD = re.compile(r"[^\W_]+")
 # Past this many folders with one name in them (video frames), ranking each time is quadratic.
 _MANY_FOLDERS = 16
 
@@ -135,12 +137,18 @@ class Tree:
 
 @lru_cache(maxsize=4096)
 def closeness(folder: str, near: str, hint: str = "") -> tuple[int, ...]:
-    """Larger where `folder` is more likely to hold what `near` calls `hint`/something."""
+    """Larger where `folder` is more likely to hold what `near` calls `hint`/something.
+
+    In order: it ends as the hint does, mirrors `near`, starts as it does, ends as it does, shares
+    its words, has a usual name, and is less deep.
+    """
     parts, others = Path(folder.lower()).parts, Path(near.lower()).parts
     return (
         _shared_start(parts[::-1], hint.lower().split("/")[::-1]),
+        set(parts) ^ set(others) in _MIRRORS,
         _shared_start(parts, others),
-        sum(part in others or part in others[-1] for part in parts),
+        _shared_start(parts[::-1], others[::-1]),
+        len(set(_WORD.findall(folder.lower())) & set(_WORD.findall(near.lower()))),
         sum(part in _USUAL_FOLDERS for part in parts),
         -len(parts),
     )

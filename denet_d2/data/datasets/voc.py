@@ -84,7 +84,7 @@ def read_xml(path: str, findings: Findings) -> Sample | None:
             raise ValueError(f"the XML is broken: {error}") from None
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2].lower()
-        if root.tag != "annotation":
+        if root.tag != "annotation" and root.find(".//bndbox") is None:
             findings.count("XML files skipped as not Pascal VOC", path)
             return None
         size = stated_size(_text(root, "size/height"), _text(root, "size/width"))
