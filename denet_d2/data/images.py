@@ -58,7 +58,7 @@ def read_reduced(
         reason = f"the image is over the limit of {MAX_PIXELS:,} pixels; shrink it or cut it up"
     except UnidentifiedImageError:
         reason = "not an image in a format that can be read"
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
         reason = getattr(error, "strerror", None) or f"the image is damaged: {error}"
     name = getattr(source, "filename", "image") if isinstance(source, Image.Image) else source
     raise UserError(f"{name}: {reason}")

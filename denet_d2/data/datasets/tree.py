@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -25,7 +25,6 @@ _RUN_FILES = {"last_checkpoint", "model.safetensors"}
 _USUAL_FOLDERS = {"images", "jpegimages", "img", "imgs", "labels", "annotations"}
 _MIRRORS = ({"images", "labels"}, {"images", "annotations"}, {"jpegimages", "annotations"})
 _WORD = re.compile(r"[^\W_]+")
-# Past this many folders with one name in them (video frames), ranking each time is quadratic.
 _MANY_FOLDERS = 16
 
 
@@ -48,7 +47,7 @@ class Tree:
         self._by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)  # then by folder
         self._splits: dict[str, str | None] = {}  # by folder
         self._splits_with_images: set[str | None] = set()
-        self._last_found: dict[tuple[str, str, tuple[str, ...]], str] = {}
+        self._by_folder_name: dict[str, list[str]] = defaultdict(list)  # under each of its parts
         self.add(root)
 
     def add(self, folder: Path) -> None:
@@ -83,25 +82,33 @@ class Tree:
             stem, _, suffix = stem.rpartition(".")
             suffixes = (f".{suffix.lower()}",)
         holders = self._by_stem.get(_key(stem), {})
-        last = self._last_found.get((hint, near, suffixes), "")
-        folders = [last] if len(holders) > _MANY_FOLDERS and last in holders else holders
-        paths = [
-            path
-            for folder in folders
-            for path in holders[folder]
-            if path.lower().endswith(suffixes) and not self._in_another_split(folder, hint, near)
-        ]
+        paths: list[str] = []
+        for folders in self._likely_folders(holders, hint, near):
+            if paths := [
+                path
+                for folder in folders
+                for path in holders.get(folder, ())
+                if path.lower().endswith(suffixes) and not self._in_other_split(folder, hint, near)
+            ]:
+                break
         if len(paths) > 1:
             ranks = {p: (*closeness(folder_of(p), near, hint), stem_of(p) == stem) for p in paths}
             paths.sort(key=ranks.__getitem__, reverse=True)
             if ranks[paths[0]] == ranks[paths[1]] and not Path(paths[0]).samefile(paths[1]):
                 raise ValueError(f"{name!r} may be {paths[0]} or {paths[1]}; rename or remove one")
-        if not paths:
-            return None
-        self._last_found[hint, near, suffixes] = folder_of(paths[0])
-        return paths[0]
+        return paths[0] if paths else None
 
-    def _in_another_split(self, folder: str, hint: str, near: str) -> bool:
+    def _likely_folders(
+        self, holders: Collection[str], hint: str, near: str
+    ) -> Iterator[Collection[str]]:
+        """Where to look in turn. When many folders hold a name (video frames), ranking them all
+        is quadratic, so those that share a rare folder name with `hint` or `near` come first."""
+        if len(holders) > _MANY_FOLDERS:
+            names = Path(near.lower()).parts + Path(hint.lower()).parts
+            yield from sorted((self._by_folder_name.get(name, []) for name in names), key=len)
+        yield holders
+
+    def _in_other_split(self, folder: str, hint: str, near: str) -> bool:
         """Keeps train/1.jpg from standing in for a missing val/1.jpg."""
         if (found := self._splits[folder]) is None:
             return False
@@ -123,6 +130,8 @@ class Tree:
         if ancestors and any(entry.name in _RUN_FILES for entry in entries):
             return
         self._splits[folder] = split
+        for name in set(Path(folder.lower()).parts):
+            self._by_folder_name[name].append(folder)
         self._files[folder] = sorted(entry.path for entry in entries if not entry.is_dir())
         for path in self._files[folder]:
             self._by_stem[_key(stem_of(path))].setdefault(folder, []).append(path)

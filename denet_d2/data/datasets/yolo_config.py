@@ -119,7 +119,8 @@ def _entries(content: dict[str, Any], file: Path, findings: Findings) -> list[tu
 def _locate(entry: str, root: str, home: Path) -> Path | None:
     """Where an entry is now: it may have been written on another machine, or by Roboflow, which
     says ../train/images for a folder beside the file."""
-    path, base = (Path(text.strip().replace("\\", "/")).expanduser() for text in (entry, root))
+    texts = (text.strip().replace("\\", "/") for text in (entry, root))
+    path, base = (Path(text).expanduser() if text[:2] == "~/" else Path(text) for text in texts)
     tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
     # A tail that has lost the split's name, such as images for test/images, is another folder.
     tails = [tail for tail in tails if split_in(str(tail)) == split_in("/".join(path.parts[-2:]))]
