@@ -1,0 +1,31 @@
+# What every model here shares: torchvision's ImageNet ResNets and a square input.
+VERSION: 2
+CUDNN_BENCHMARK: True
+MODEL:
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE:
+    FREEZE_AT: 0
+  RESNETS:
+    NORM: BN
+    STRIDE_IN_1X1: False
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TRAIN: (512,)
+  MAX_SIZE_TRAIN: 512
+  MIN_SIZE_TEST: 512
+  MAX_SIZE_TEST: 512
+DATASETS:
+  TRAIN: ("coco_2017_train",)
+  TEST: ("coco_2017_val",)
+DATALOADER:
+  NUM_WORKERS: 12
+  FILTER_EMPTY_ANNOTATIONS: False
+  ASPECT_RATIO_GROUPING: False
+SOLVER:
+  MAX_ITER: 0 # follows from EPOCHS
+  STEPS: ()
+  WEIGHT_DECAY_NORM: 0.0
+  WEIGHT_DECAY_BIAS: 0.0
+  AMP:
+    ENABLED: True

@@ -1,0 +1,2 @@
+_BASE_: base/paper.yaml
+OUTPUT_DIR: output/denet34_coco

@@ -1,0 +1,7 @@
+"""Model files, strict loading of weights, and a run's checkpoints."""
+
+from .model_file import MODEL_FILE, ModelInfo, read_info, save_model
+from .store import CheckpointStore
+from .weights import load_weights
+
+__all__ = ["MODEL_FILE", "CheckpointStore", "ModelInfo", "load_weights", "read_info", "save_model"]

@@ -1,0 +1,83 @@
+"""ImageNet ResNets in torchvision's naming, which timm shares, and the hub that serves them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.utils.file_io import PathHandler, PathManager
+from safetensors.torch import load_file
+from torch import Tensor
+
+from ..errors import UserError
+from ..files import replacing
+
+HUB_PREFIX = "hf://"
+WEIGHT_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors")
+
+_RENAMES = [
+    (r"^conv1\.", "stem.conv1."),
+    (r"^bn1\.", "stem.conv1.norm."),
+    (r"\.bn(\d)\.", r".conv\1.norm."),
+    (r"\.downsample\.0\.", ".shortcut."),
+    (r"\.downsample\.1\.", ".shortcut.norm."),
+    *((rf"^layer{stage}\.", f"res{stage + 1}.") for stage in range(1, 5)),
+]
+
+
+def is_imagenet(tensors: dict[str, Any]) -> bool:
+    return any(name.startswith("layer1.") for name in tensors)
+
+
+def to_detectron2_names(tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
+    """The ResNet without its classifier, named as Detectron2's ResNet at `prefix`."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        if not name.startswith("fc.") and not name.endswith("num_batches_tracked"):
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)
+            renamed[prefix + name] = tensor
+    return renamed
+
+
+def hub_name(source: str) -> str | None:
+    """The repository that "hf://timm/resnet34.tv_in1k", or the same without hf://, names."""
+    if source.startswith(HUB_PREFIX):
+        return source.removeprefix(HUB_PREFIX)
+    looks_like_one = (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not Path(source).parent.exists()
+    )
+    return source if looks_like_one and not source.endswith(WEIGHT_SUFFIXES) else None
+
+
+def download(repository: str) -> Path:
+    # Imported here because most commands never need it, and it is slow to import.
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # its HTTP library's errors share no base with its own
+        raise UserError(
+            f"Cannot get the weights {repository} ({type(error).__name__}). Download "
+            f"https://huggingface.co/{repository}/resolve/main/model.safetensors, or torchvision's "
+            ".pth file of the same ResNet, and add `MODEL.WEIGHTS path/to/file` to the command."
+        ) from error
+
+
+class HubHandler(PathHandler):
+    """Lets Detectron2's own checkpointer, and so its DefaultTrainer, load hf:// weights."""
+
+    def _get_supported_prefixes(self) -> list[str]:
+        return [HUB_PREFIX]
+
+    def _get_local_path(self, path: str, **kwargs: Any) -> str:
+        repository = path.removeprefix(HUB_PREFIX)
+        tensors = to_detectron2_names(load_file(download(repository)))
+        converted = Path(torch.hub.get_dir(), "denet_d2", repository.replace("/", "--") + ".pth")
+        converted.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(converted) as partial:
+            torch.save({"model": tensors, "matching_heuristics": True}, partial)
+        return str(converted)
+
+
+PathManager.register_handler(HubHandler())

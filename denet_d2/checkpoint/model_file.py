@@ -1,0 +1,95 @@
+"""`model.safetensors`: weights, config and class names in one file that runs no code."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode, get_cfg
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import nn
+
+from ..config import class_count_node, default_config
+from ..errors import UserError
+from ..files import write_atomically
+
+MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+DEFAULT_THRESHOLD = 0.5
+_KEY = "denet_d2"
+# These describe one run on one machine, not the model, and may hold private paths.
+_LOCAL_KEYS = {"OUTPUT_DIR", "DATASETS", "MODEL.WEIGHTS", "MODEL.DEVICE"}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a model file says besides its weights. `threshold` is the default least score."""
+
+    cfg: CfgNode
+    classes: list[str]
+    threshold: float = DEFAULT_THRESHOLD
+
+
+def _changes(cfg: CfgNode, stock: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Our keys, and the stock keys that were changed: Detectron2's versions differ in the rest."""
+    changes = {}
+    for key, value in cfg.items():
+        if prefix + key in _LOCAL_KEYS:
+            continue
+        if isinstance(value, CfgNode):
+            if below := _changes(value, stock.get(key, {}), f"{prefix}{key}."):
+                changes[key] = below
+        elif key not in stock or value != stock[key]:
+            changes[key] = value
+    return changes
+
+
+def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "classes": info.classes,
+        "threshold": info.threshold,
+        "config": _changes(info.cfg, get_cfg()),
+    }
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    write_atomically(path, save(tensors, {_KEY: json.dumps(description)}))
+
+
+def read_description(path: str | Path) -> dict[str, Any] | None:
+    """The description in a safetensors file, or None if someone else wrote the file."""
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_KEY)
+        description = json.loads(text) if text else None
+    except (SafetensorError, OSError, ValueError) as error:
+        raise UserError(f"{path} is damaged, or is no {MODEL_FILE} file: {error}") from error
+    if description and description["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {description['format_version']}, and this denet_d2 reads "
+            f"up to {FORMAT_VERSION}. Upgrade denet_d2."
+        )
+    return description
+
+
+def find_model(path: str | Path) -> Path:
+    """The model file itself, given it or the folder of a run."""
+    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise UserError(f"There is no model file at {file}.")
+    return file
+
+
+def read_info(path: str | Path) -> ModelInfo:
+    """The config is ready to use: MODEL.WEIGHTS names the file."""
+    file = find_model(path)
+    description = read_description(file)
+    if description is None:
+        raise UserError(f"{file} holds only weights. Give the {MODEL_FILE} that training wrote.")
+    cfg = default_config()
+    # The model may come from a script that added keys of its own.
+    cfg.set_new_allowed(True)
+    cfg.merge_from_other_cfg(CfgNode(description["config"]))
+    cfg.MODEL.WEIGHTS = str(file)
+    class_count_node(cfg).NUM_CLASSES = len(description["classes"])
+    return ModelInfo(cfg, description["classes"], description["threshold"])

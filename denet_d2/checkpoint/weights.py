@@ -1,0 +1,138 @@
+"""Strict loading of MODEL.WEIGHTS. Detectron2 only warns, and then runs a half-random model."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.modeling.backbone.resnet import BottleneckBlock
+from detectron2.utils.file_io import PathManager
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+
+from ..errors import UserError
+from ..modeling.build import find_resnet
+from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
+from .model_file import read_description
+
+logger = logging.getLogger(__name__)
+
+# Ours, then those of the stock Faster R-CNN and RetinaNet.
+CLASS_LAYERS = re.compile(r"\.(class_logits|class_map|cls_score|box_predictor\.bbox_pred)\.")
+
+
+def load_weights(
+    model: nn.Module, source: str, classes: list[str], *, for_training: bool = False
+) -> None:
+    """Load a hub name, a file or a Detectron2 URL into a model that predicts `classes`.
+
+    Every tensor must fit. Only `for_training` may the source be an ImageNet ResNet, or a
+    detector of other classes, whose class layers then start afresh.
+    """
+    if not source:
+        if not for_training:
+            raise UserError("Add `MODEL.WEIGHTS path/to/model.safetensors`: a trained model.")
+        logger.warning("MODEL.WEIGHTS is empty, so training starts from random weights.")
+        return
+    _StrictLoader(model, source, classes, for_training).load(_locate(source), checkpointables=[])
+
+
+def _locate(source: str) -> str:
+    if repository := hub_name(source):
+        return str(download(repository))
+    try:
+        path = PathManager.get_local_path(source)
+    except OSError as error:
+        raise UserError(f"Cannot download MODEL.WEIGHTS {source}: {error}") from error
+    if not Path(path).is_file():
+        raise UserError(
+            f"There are no weights at {Path(path).absolute()}. Put the file there, or set "
+            "MODEL.WEIGHTS to another file or a hub name such as hf://timm/resnet34.tv_in1k."
+        )
+    return path
+
+
+class _StrictLoader(DetectionCheckpointer):
+    def __init__(
+        self, model: nn.Module, source: str, classes: list[str], for_training: bool
+    ) -> None:
+        super().__init__(model)
+        self.source, self.classes, self.for_training = source, classes, for_training
+
+    def _load_file(self, filename: str) -> dict[str, Any]:
+        if filename.endswith(".safetensors"):
+            return (read_description(filename) or {}) | {"model": load_file(filename)}
+        try:
+            return super()._load_file(filename)
+        except Exception as error:  # what unpickling raises depends on the damage
+            raise UserError(
+                f"{self.source} is damaged, or holds more than weights ({type(error).__name__})."
+            ) from error
+
+    def _load_model(self, checkpoint: dict[str, Any]) -> None:
+        own = self.model.state_dict()
+        required = {name for name in own if not name.endswith("num_batches_tracked")}
+        matched_loosely = checkpoint.get("matching_heuristics", False)
+        if is_imagenet(checkpoint["model"]) or matched_loosely:
+            prefix = self._resnet_prefix(torchvision=not matched_loosely)
+            required = {name for name in required if name.startswith(prefix)}
+            if not matched_loosely:
+                checkpoint["model"] = to_detectron2_names(checkpoint["model"], prefix)
+        else:
+            consume_prefix_in_state_dict_if_present(checkpoint["model"], "module.")
+            self._restart_class_layers(checkpoint, own)
+
+        given = set(checkpoint["model"])
+        report = super()._load_model(checkpoint)
+        misshapen = {name for name, *_ in report.incorrect_shapes}
+        # Frozen batch norm invents its statistics rather than report them missing.
+        absent = set(report.missing_keys) if matched_loosely else required - given
+        unused = [] if matched_loosely else report.unexpected_keys
+        faults = {
+            "missing": sorted(absent & required - misshapen),
+            "of another shape": sorted(misshapen),
+            "unused": [name for name in unused if not name.endswith("num_batches_tracked")],
+        }
+        if any(faults.values()):
+            listed = [f"{len(n)} {kind}, such as {n[0]}" for kind, n in faults.items() if n]
+            raise UserError(
+                f"The tensors of {self.source} do not fit the model: {'; '.join(listed)}."
+            )
+
+    def _resnet_prefix(self, torchvision: bool) -> str:
+        if not self.for_training:
+            raise UserError(
+                f"{self.source} is an ImageNet ResNet, not a trained detector. "
+                "Add `MODEL.WEIGHTS path/to/model.safetensors`."
+            )
+        prefix, resnet = find_resnet(self.model)
+        if resnet is None and torchvision:
+            raise UserError(f"{self.source} is a ResNet, but the model's backbone is not.")
+        if resnet is None:
+            return "backbone."
+        # With Detectron2's Caffe defaults every tensor fits, and the features are wrong.
+        blocks = [block for block in resnet.modules() if isinstance(block, BottleneckBlock)]
+        if torchvision and any(block.conv1.stride != (1, 1) for block in blocks):
+            raise UserError(f"{self.source} needs MODEL.RESNETS.STRIDE_IN_1X1 False.")
+        if torchvision and hasattr(self.model, "pixel_std") and (self.model.pixel_std == 1).all():
+            raise UserError(
+                f"{self.source} needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN [123.675,116.28,103.53] "
+                "and MODEL.PIXEL_STD [58.395,57.12,57.375]."
+            )
+        return prefix
+
+    def _restart_class_layers(self, checkpoint: dict[str, Any], own: dict[str, Any]) -> None:
+        tensors = checkpoint["model"]
+        layers = [name for name in own if CLASS_LAYERS.search(name) and name in tensors]
+        same_names = checkpoint.get("classes", self.classes) == self.classes
+        if same_names and all(tuple(tensors[name].shape) == own[name].shape for name in layers):
+            return
+        if not self.for_training:
+            raise UserError(
+                f"{self.source} was trained on other classes than the data has, or in another "
+                "order. `denet eval` matches classes by name."
+            )
+        logger.warning(f"{self.source} has other classes, so its class layers start afresh.")
+        tensors.update({name: own[name] for name in layers})

@@ -1,0 +1,67 @@
+"""Hooks for `Trainer`. Its runs may end by the clock, which Detectron2's hooks cannot follow."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from detectron2.engine import HookBase
+from detectron2.evaluation.testing import flatten_results_dict
+from detectron2.utils import comm
+from detectron2.utils.events import EventWriter
+
+from .trainer import READ_PERIOD
+
+# The most work that a crash can lose, however slow the steps are.
+CHECKPOINT_SECONDS = 600
+
+
+class SaveCheckpoints(HookBase):
+    """Saves every `period` steps, every `CHECKPOINT_SECONDS`, and at the end."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def before_train(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def after_step(self) -> None:
+        overdue = comm.all_gather(time.monotonic() - self._saved_at > CHECKPOINT_SECONDS)[0]
+        due = self.period > 0 and self.trainer.steps_done % self.period == 0
+        if overdue or due or self.trainer.finished:
+            self.trainer.save_checkpoint()
+            self._saved_at = time.monotonic()
+
+
+class Evaluate(HookBase):
+    """Stores what `evaluate` returns every `period` steps, and at the end."""
+
+    def __init__(self, period: int, evaluate: Callable[[], dict[str, Any]]) -> None:
+        self.period, self.evaluate = period, evaluate
+
+    def after_step(self) -> None:
+        due = self.period > 0 and self.trainer.steps_done % self.period == 0
+        if due and not self.trainer.finished:
+            self.after_train()
+
+    def after_train(self) -> None:
+        results = flatten_results_dict(self.evaluate())
+        self.trainer.storage.put_scalars(**results, smoothing_hint=False)
+        comm.synchronize()
+
+
+class WriteMetrics(HookBase):
+    """Hands the event storage to the writers whenever the trainer has read its losses."""
+
+    def __init__(self, writers: list[EventWriter]) -> None:
+        self.writers = writers
+
+    def after_step(self) -> None:
+        self.trainer.storage.put_scalar("epoch", self.trainer.epoch, smoothing_hint=False)
+        if self.trainer.steps_done % READ_PERIOD == 0:
+            for writer in self.writers:
+                writer.write()
+
+    def after_train(self) -> None:
+        for writer in self.writers:
+            writer.write()
+            writer.close()

@@ -1,0 +1,51 @@
+"""The optimiser and gradient clipping of a config."""
+
+from collections import defaultdict
+from functools import partial
+
+import torch
+from detectron2.config import CfgNode
+from torch import nn
+
+from ..config import choose
+from ..modeling.build import find_resnet
+from .schedule import base_rate
+
+
+def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    """Each group's `base_lr` is its rate before the schedule."""
+    _, resnet = find_resnet(model)
+    pretrained = set(resnet.modules()) if resnet is not None else set()
+    groups = defaultdict(list)
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            decay = solver.WEIGHT_DECAY
+            if isinstance(module, nn.modules.batchnorm._BatchNorm | nn.GroupNorm | nn.LayerNorm):
+                decay = solver.WEIGHT_DECAY_NORM
+            elif name == "bias" and solver.WEIGHT_DECAY_BIAS is not None:
+                decay = solver.WEIGHT_DECAY_BIAS
+            if parameter.requires_grad:
+                groups[module in pretrained, decay].append(parameter)
+    factors = {True: solver.RESNET_LR_FACTOR, False: 1}
+    optimizers = {
+        "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
+        "AdamW": partial(torch.optim.AdamW),
+    }
+    return choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
+        [
+            {"params": params, "weight_decay": decay, "base_lr": base_rate(solver) * factors[slow]}
+            for (slow, decay), params in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def clip_gradients(solver: CfgNode, parameters: list[nn.Parameter]) -> None:
+    """Unlike Detectron2, "norm" bounds the norm of all gradients together."""
+    clip = solver.CLIP_GRADIENTS
+    if not clip.ENABLED:
+        return
+    if clip.CLIP_TYPE == "value":
+        nn.utils.clip_grad_value_(parameters, clip.CLIP_VALUE)
+    else:
+        nn.utils.clip_grad_norm_(parameters, clip.CLIP_VALUE, clip.NORM_TYPE, foreach=True)

@@ -1,0 +1,238 @@
+"""The training loop behind `train_net.py` and `denet train`."""
+
+import contextlib
+import logging
+import math
+import secrets
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import TrainerBase
+from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from ..checkpoint import CheckpointStore, load_weights
+from ..config import class_count_node
+from ..data.catalog import class_names, get_records
+from ..data.loaders import TrainingSamples, training_batches
+from ..data.mappers import Record, TrainingMapper
+from ..devices import fast_dtype
+from ..errors import UserError
+from ..modeling.build import build_detector
+from .memory import images_that_fit
+from .optimizer import build_optimizer, clip_gradients
+from .schedule import TimeLimit, base_rate, rate_factor, total_steps
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_VERSION = 1
+# Reading a loss waits for the device, so losses are read this many steps at a time.
+READ_PERIOD = 20
+
+
+class Trainer(TrainerBase):
+    """Trains any Detectron2 detector of boxes, and calls Detectron2's kind of hooks.
+
+    Every random choice follows from the seed and the step, so a resumed run continues exactly.
+    With a `time_limit`, the clock takes the place of SOLVER.EPOCHS and SOLVER.MAX_ITER.
+    """
+
+    def __init__(self, cfg: CfgNode, time_limit: TimeLimit | None = None) -> None:
+        super().__init__()
+        self.cfg, self.time_limit = cfg, time_limit
+        self._started = time_limit.started if time_limit else time.time()
+        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON or cfg.MODEL.LOAD_PROPOSALS:
+            raise UserError(
+                "Masks, keypoints and stored proposals need Detectron2's DefaultTrainer."
+            )
+        if cfg.SOLVER.IMS_PER_BATCH < 1 or cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+            raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of {comm.get_world_size()}.")
+        records = [record for name in cfg.DATASETS.TRAIN for record in get_records(name)]
+        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            records = [record for record in records if record.get("annotations")]
+        if not any(record.get("annotations") for record in records):
+            raise UserError(f"The training data {list(cfg.DATASETS.TRAIN)} has no boxes.")
+        for name in cfg.DATASETS.TEST:
+            get_records(name)  # a fault must not wait for the end of training
+        datasets = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
+        self.classes = class_names(datasets, class_count_node(cfg).NUM_CLASSES)
+        self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, len(records))
+
+        seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
+        self.samples = TrainingSamples(records, TrainingMapper.from_config(cfg), seed)
+        torch.manual_seed(seed)
+        self.model: Any = build_detector(cfg).train()
+        self.optimizer = build_optimizer(cfg.SOLVER, self.model)
+        device = self.model.device
+        self.dtype = fast_dtype(device) if cfg.SOLVER.AMP.ENABLED else torch.float32
+        self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.store = CheckpointStore(cfg.OUTPUT_DIR)
+        self.images_per_pass = cfg.SOLVER.IMS_PER_PASS
+        self.steps_done, self.progress, self._seconds_before = 0, 0.0, 0.0
+        self._unread: list[dict[str, Tensor]] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.progress >= 1
+
+    @property
+    def epoch(self) -> float:
+        return self.steps_done * self.cfg.SOLVER.IMS_PER_BATCH / len(self.samples.records)
+
+    def autocast(self) -> torch.autocast:
+        enabled = self.dtype != torch.float32
+        return torch.autocast(self.model.device.type, self.dtype if enabled else None, enabled)
+
+    def resume_or_load(self, resume: bool) -> None:
+        """Continue from the newest checkpoint if asked and there is one, or load MODEL.WEIGHTS."""
+        state = self.store.load_latest() if resume else None
+        if state is None:
+            load_weights(self.model, self.cfg.MODEL.WEIGHTS, self.classes, for_training=True)
+        else:
+            self.load_state_dict(state)
+            logger.info(f"Resuming after step {self.steps_done}.")
+
+    def train(self) -> None:  # type: ignore[override, unused-ignore]
+        self._prepare()
+        self.iter = self.start_iter = self.steps_done
+        with EventStorage(self.start_iter) as self.storage:
+            self.before_train()
+            if self.time_limit:
+                self.time_limit.begin(self._seconds_before)
+            self._update_progress()
+            while not self.finished:
+                self.iter = self.steps_done
+                self.before_step()
+                self.run_step()
+                self.steps_done += 1
+                self._update_progress()
+                if self.finished or self.steps_done % READ_PERIOD == 0:
+                    self.read_losses()
+                self.after_step()
+            self.iter = self.steps_done - 1
+            self.after_train()
+
+    def _prepare(self) -> None:
+        solver, device = self.cfg.SOLVER, self.model.device
+        share = solver.IMS_PER_BATCH // comm.get_world_size()
+        if not self.images_per_pass:
+            probe = next(training_batches(self.cfg, self.samples, 0))[:2]
+            self.images_per_pass = images_that_fit(self.model, probe, self.autocast())
+        self._passes = math.ceil(share / self.images_per_pass)
+        self._batches = training_batches(self.cfg, self.samples, self.steps_done)
+        self._replica = self.model
+        if comm.get_world_size() > 1:
+            ids = [device.index] if device.type == "cuda" else None
+            self._replica = DistributedDataParallel(self.model, ids, broadcast_buffers=False)
+        length = f"{self.max_iter} steps" if self.max_iter else "by the clock"
+        logger.info(
+            f"Training {length} on {device} in {str(self.dtype).removeprefix('torch.')}: "
+            f"{len(self.samples.records)} images, {len(self.classes)} classes, batches of "
+            f"{solver.IMS_PER_BATCH} in passes of {math.ceil(share / self._passes)}, "
+            f"{solver.OPTIMIZER} at rate {base_rate(solver):.3g}."
+        )
+
+    def _update_progress(self) -> None:
+        limit = self.time_limit
+        self.progress = limit.progress() if limit else min(self.steps_done / self.max_iter, 1)
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        batch = next(self._batches)
+        self.storage.put_scalar("data_time", time.perf_counter() - start)
+        entropy = np.random.SeedSequence([self.samples.seed, 2, self.iter, comm.get_rank()])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        factor = rate_factor(self.cfg.SOLVER, self.iter, self.progress)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["base_lr"] * factor
+
+        self.optimizer.zero_grad()
+        self._unread.append(self._accumulate_gradients(batch))
+        self.scaler.unscale_(self.optimizer)
+        clip_gradients(self.cfg.SOLVER, list(self.model.parameters()))
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.storage.put_scalar("lr", base_rate(self.cfg.SOLVER) * factor, smoothing_hint=False)
+        self.storage.put_scalar("time", time.perf_counter() - start)
+
+    def _accumulate_gradients(self, batch: list[Record]) -> dict[str, Tensor]:
+        totals: dict[str, Tensor] = {}
+        for index in range(self._passes):
+            piece = batch[index :: self._passes]
+            local = self._replica is not self.model and index + 1 < self._passes
+            with self._replica.no_sync() if local else contextlib.nullcontext():
+                with self.autocast():
+                    losses = self._replica(piece)
+                losses = {name: loss * (len(piece) / len(batch)) for name, loss in losses.items()}
+                self.scaler.scale(sum(losses.values())).backward()
+            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        return totals
+
+    def read_losses(self) -> None:
+        """Move the losses since the last call into the event storage. All processes call it."""
+        if not self._unread:
+            return
+        names = list(self._unread[0])
+        own = torch.stack([loss for step in self._unread for loss in step.values()]).tolist()
+        self._unread = []
+        steps = np.mean(comm.all_gather(own), axis=0).reshape(-1, len(names))
+        for step, losses in enumerate(steps, self.steps_done - len(steps) + 1):
+            if not np.isfinite(losses).all():
+                raise UserError(
+                    f"The loss is not finite at step {step}. Train again with a lower "
+                    f"SOLVER.BASE_LR than {base_rate(self.cfg.SOLVER):.3g}."
+                )
+            self.storage.put_scalars(
+                total_loss=losses.sum(), **dict(zip(names, losses, strict=True))
+            )
+
+    def save_checkpoint(self) -> None:
+        """All processes call it, and the first one writes."""
+        self.read_losses()
+        if comm.is_main_process():
+            self.store.save(self.state_dict(), final=self.finished)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "iteration": self.steps_done - 1,
+            "format_version": CHECKPOINT_VERSION,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "classes": self.classes,
+            "seed": self.samples.seed,
+            "images_per_pass": self.images_per_pass,
+            "seconds": self._seconds_before + time.time() - self._started,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        refusal = f"Cannot resume the run in {self.cfg.OUTPUT_DIR}"
+        if state.get("format_version") != CHECKPOINT_VERSION:
+            raise UserError(f"{refusal}: another trainer, or a newer denet_d2, wrote it.")
+        if state["classes"] != self.classes:
+            raise UserError(f"{refusal}: its classes are {state['classes']}, not {self.classes}.")
+        # The config's rates hold, so that a run can continue at another one.
+        settings = [
+            group | {"params": saved["params"]}
+            for group, saved in zip(
+                self.optimizer.param_groups, state["optimizer"]["param_groups"], strict=False
+            )
+        ]
+        try:
+            self.model.load_state_dict(state["model"])
+            if set(state["optimizer"]["param_groups"][0]) != set(settings[0]):
+                raise ValueError("another optimiser")
+            self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": settings})
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"{refusal}: it trained another model or optimiser.") from error
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        super().load_state_dict(state)
+        self.steps_done, self._seconds_before = state["iteration"] + 1, state["seconds"]
+        self.samples.seed = state["seed"]
+        self.images_per_pass = self.images_per_pass or state["images_per_pass"]

@@ -1,0 +1,75 @@
+"""COCO's metrics for any dataset, through Detectron2's evaluator."""
+
+import contextlib
+import io
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.data import MetadataCatalog
+from detectron2.evaluation import COCOEvaluator
+
+from ..data.mappers import Record, boxes_and_classes
+
+
+def to_coco(records: Sequence[Record], classes: list[str]) -> dict[str, Any]:
+    """Box ground truth in COCO's format, whose category ids are the class indices."""
+    annotations: list[Record] = []
+    for record in records:
+        objects = record.get("annotations", [])
+        boxes, _ = boxes_and_classes(objects)
+        for annotation, (x0, y0, x1, y1) in zip(objects, boxes.tolist(), strict=True):
+            area = annotation.get("area", (x1 - x0) * (y1 - y0))
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": record["image_id"],
+                    "category_id": int(annotation["category_id"]),
+                    "bbox": [x0, y0, x1 - x0, y1 - y0],
+                    # An object outside every size range is ignored, as VOC ignores a difficult one.
+                    "area": -1 if annotation.get("difficult") else area,
+                    "iscrowd": int(annotation.get("iscrowd", 0)),
+                }
+            )
+    return {
+        "info": {},
+        "images": [{"id": record["image_id"]} for record in records],
+        "categories": [{"id": index, "name": name} for index, name in enumerate(classes)],
+        "annotations": annotations,
+    }
+
+
+class CocoMetrics(COCOEvaluator):
+    """Detectron2's COCOEvaluator, without its cache of labels and its trouble with ids."""
+
+    def __init__(self, dataset_name: str, output_dir: str | None = None) -> None:
+        super().__init__(dataset_name, output_dir=output_dir)
+        # pycocotools counts a match with id 0 as a miss, and merges repeated ids.
+        for number, annotation in enumerate(self._coco_api.dataset.get("annotations", []), 1):
+            annotation["id"] = number
+        with contextlib.redirect_stdout(io.StringIO()):
+            self._coco_api.createIndex()
+
+    @classmethod
+    def from_records(
+        cls, records: Sequence[Record], classes: list[str], output_dir: str | None = None
+    ) -> "CocoMetrics":
+        with tempfile.TemporaryDirectory() as folder:
+            labels = Path(folder, "labels.json")
+            labels.write_text(json.dumps(to_coco(records, classes)))
+            MetadataCatalog.get(folder).set(json_file=str(labels), thing_classes=classes)
+            evaluator = cls(folder, output_dir)
+            MetadataCatalog.remove(folder)
+        return evaluator
+
+    def evaluate(self, img_ids: Any = None) -> dict[str, dict[str, float]]:
+        # pycocotools prints what Detectron2 then logs again.
+        with contextlib.redirect_stdout(io.StringIO()):
+            return super().evaluate(img_ids)
+
+    def _derive_coco_results(self, coco_eval: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
+        results = super()._derive_coco_results(coco_eval, *args, **kwargs)
+        # Detecting nothing scores 0, not NaN.
+        return results if coco_eval is not None else dict.fromkeys(results, 0.0)

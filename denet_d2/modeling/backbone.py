@@ -1,0 +1,115 @@
+"""A ResNet with DeNet's upsampling decoder."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone, build_resnet_backbone
+from fvcore.nn.weight_init import c2_msra_fill, c2_xavier_fill
+from torch import Tensor, nn
+
+from ..config import choose
+from ..errors import UserError
+
+
+def _projection(in_channels: int, out_channels: int) -> nn.Module:
+    layer = nn.Conv2d(in_channels, out_channels, 1)
+    c2_xavier_fill(layer)
+    return layer
+
+
+SKIPS: dict[str, Callable[[int, int], nn.Module | None]] = {
+    "none": lambda source, target: None,
+    "identity": lambda source, target: (
+        nn.Identity() if source == target else _projection(source, target)
+    ),
+    "projection": _projection,
+}
+
+
+class UpsamplingConv(nn.Conv2d):
+    """Nearest 2× upsampling and then a 3×3 convolution, in 4/9 of the arithmetic.
+
+    Neighbouring taps read the same input cell, so their sums form a 4×4 transposed convolution.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 3, padding=1, bias=False)
+        c2_msra_fill(self)
+
+    def forward(self, features: Tensor) -> Tensor:
+        taps = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
+        rows = taps[:, :, 1:] + taps[:, :, :-1]
+        kernel = (rows[..., 1:] + rows[..., :-1]).transpose(0, 1)
+        kernel = kernel.contiguous(memory_format=torch.channels_last)
+        return F.conv_transpose2d(features, kernel, stride=2, padding=1)
+
+
+class DecoderStage(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, skip: nn.Module | None) -> None:
+        super().__init__()
+        self.conv = UpsamplingConv(in_channels, out_channels)
+        self.norm = nn.BatchNorm2d(out_channels)
+        self.skip = skip
+
+    def forward(self, coarse: Tensor, lateral: Tensor) -> Tensor:
+        features = self.norm(self.conv(coarse))
+        if self.skip is not None:
+            features = features + self.skip(lateral)
+        return F.relu_(features)
+
+
+class DeNetBackbone(Backbone):
+    """Upsamples the last output of `bottom_up`, doubling the resolution for each of `channels`.
+
+    The outputs of `bottom_up` must halve in resolution one after the other. The decoder's are
+    named as in an FPN: "p3" has stride 8. `skip` is a key of `SKIPS`.
+    """
+
+    def __init__(self, bottom_up: Backbone, channels: Sequence[int], skip: str) -> None:
+        super().__init__()
+        shapes = bottom_up.output_shape()
+        self.bottom_up = bottom_up
+        self._sources = sorted(shapes, key=lambda name: -shapes[name].stride)
+        if not 0 < len(channels) < len(shapes):
+            raise UserError(
+                f"MODEL.DENET.DECODER.CHANNELS must have 1 to {len(shapes) - 1} entries for the "
+                f"outputs {list(shapes)}."
+            )
+        build_skip = choose(SKIPS, skip, "MODEL.DENET.DECODER.SKIP")
+        coarsest, *laterals = (shapes[name] for name in self._sources)
+        self._size_divisibility = coarsest.stride
+        self._out_feature_channels, self._out_feature_strides = {}, {}
+        self.stages = nn.ModuleList()
+        in_channels = coarsest.channels
+        for width, lateral in zip(channels, laterals, strict=False):
+            self.stages.append(
+                DecoderStage(in_channels, width, build_skip(lateral.channels, width))
+            )
+            name = f"p{lateral.stride.bit_length() - 1}"
+            self._out_feature_channels[name] = in_channels = width
+            self._out_feature_strides[name] = lateral.stride
+        self._out_features = list(self._out_feature_channels)
+
+    @property
+    def size_divisibility(self) -> int:
+        return self._size_divisibility
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        sources = self.bottom_up(images)
+        features, *laterals = (sources[name] for name in self._sources)
+        outputs = {}
+        for name, stage, lateral in zip(self._out_features, self.stages, laterals, strict=False):
+            outputs[name] = features = stage(features, lateral)
+        return outputs
+
+
+@BACKBONE_REGISTRY.register()
+def build_denet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DeNetBackbone:
+    decoder = cfg.MODEL.DENET.DECODER
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.RESNETS.OUT_FEATURES = ["res2", "res3", "res4", "res5"]
+    return DeNetBackbone(build_resnet_backbone(cfg, input_shape), decoder.CHANNELS, decoder.SKIP)

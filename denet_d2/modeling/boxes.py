@@ -1,0 +1,44 @@
+"""Box arithmetic that broadcasts over leading dimensions. Boxes are x0, y0, x1, y1."""
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-6
+
+
+def extent(boxes: Tensor) -> Tensor:
+    """Width and height."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def center(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def area(boxes: Tensor) -> Tensor:
+    width, height = extent(boxes).clamp(min=0).unbind(-1)
+    return width * height
+
+
+def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Clip B×N×4 boxes to images of B×2 width and height."""
+    return torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2)[:, None])
+
+
+def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    near, far = torch.maximum(a[..., :2], b[..., :2]), torch.minimum(a[..., 2:], b[..., 2:])
+    intersection = area(torch.cat([near, far], -1))
+    return intersection, (area(a) + area(b) - intersection).clamp(min=EPSILON)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    intersection, union = _intersection_and_union(a, b)
+    return intersection / union
+
+
+def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Unlike fvcore's, this neither asserts on its input, which synchronises, nor needs x1 ≥ x0."""
+    intersection, union = _intersection_and_union(a, b)
+    near, far = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
+    hull = area(torch.cat([near, far], -1)).clamp(min=EPSILON)
+    return intersection / union - (hull - union) / hull

@@ -1,0 +1,132 @@
+"""The proposal generator: corner maps, then the search for the boxes that they agree on."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.structures import ImageList, Instances
+from torch import Tensor, nn
+
+from ...config import choose
+from ...errors import UserError
+from ...ops import search_corners
+from ..boxes import clip
+from ..layers import feature_with_stride
+from ..structures import RoIs, Targets, size_tensor
+from .cells import cell_edges, corner_points, read_at
+from .heads import CORNER_HEADS, CornerMaps
+from .losses import CORNER_LOSSES
+
+MAX_OFFSET = 0.9
+
+
+@dataclass(frozen=True)
+class CornerSearch:
+    """The arguments of `denet_d2.ops.search_corners`."""
+
+    max_boxes: int
+    max_corners: int
+    threshold: float
+    peaks_only: bool
+    min_cells: int
+
+    def __post_init__(self) -> None:
+        if min(self.max_boxes, self.max_corners, self.min_cells) < 1 or not 0 <= self.threshold < 1:
+            raise UserError(
+                f"MODEL.DENET.SEARCH needs counts from 1 and a threshold in [0, 1): {self}"
+            )
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class CornerProposalGenerator(nn.Module):
+    """Replaces the RPN. `propose` is the batched core, and `forward` Detectron2's interface."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        stride: int,
+        head: nn.Module,
+        loss: nn.Module,
+        search: CornerSearch,
+    ) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.stride = stride
+        self.head = head
+        self.loss = loss
+        self.search = search
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        denet = cfg.MODEL.DENET
+        in_feature = feature_with_stride(input_shape, denet.STRIDE)
+        head = choose(CORNER_HEADS, denet.CORNERS.HEAD, "MODEL.DENET.CORNERS.HEAD")
+        loss = choose(CORNER_LOSSES, denet.CORNERS.LOSS, "MODEL.DENET.CORNERS.LOSS")
+        return {
+            "in_feature": in_feature,
+            "stride": denet.STRIDE,
+            "head": head(input_shape[in_feature].channels),
+            "loss": loss(denet.CORNERS.LOSS_WEIGHT),
+            "search": CornerSearch(**{key.lower(): value for key, value in denet.SEARCH.items()}),
+        }
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        gt_instances: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        device = images.tensor.device
+        targets = None
+        if self.training:
+            assert gt_instances is not None, "Training needs ground truth"
+            targets = Targets.from_instances(gt_instances, device)
+        rois, losses = self.propose(features, size_tensor(images.image_sizes, device), targets)
+        return rois.to_instances(images.image_sizes), losses
+
+    def propose(
+        self, features: dict[str, Tensor], sizes: Tensor, targets: Targets | None = None
+    ) -> tuple[RoIs, dict[str, Tensor]]:
+        """RoIs in images of B×2 width and height, and the losses if there are targets."""
+        maps = self.head(features[self.in_feature])
+        rois = self.find_rois(maps, sizes)
+        if targets is None:
+            return rois, {}
+        return rois, self.loss(maps, targets.boxes / self.stride, targets.valid)
+
+    @torch.no_grad()
+    def find_rois(self, maps: CornerMaps, sizes: Tensor) -> RoIs:
+        height, width = maps.logits.shape[2:]
+        starts = torch.arange(max(height, width), device=sizes.device) * self.stride
+        past_x, past_y = (starts >= sizes[..., None]).unbind(1)
+        padding = past_y[:, None, :height, None] | past_x[:, None, None, :width]
+        log_probs = F.logsigmoid(maps.logits).masked_fill(padding, -torch.inf)
+        cells, scores, _ = search_corners(
+            log_probs, log_sizes=maps.log_sizes, **asdict(self.search)
+        )
+        boxes = cell_edges(cells)
+        if maps.offsets is not None:
+            boxes = boxes + _edge_offsets(maps.offsets, cells)
+            # Opposite edges of a one-cell box can cross.
+            boxes = torch.cat([boxes[..., :2], boxes[..., 2:].maximum(boxes[..., :2] + 0.1)], -1)
+        return RoIs(clip(boxes * self.stride, sizes), scores / 4)
+
+
+def _edge_offsets(offsets: Tensor, cells: Tensor) -> Tensor:
+    """B×K×4: for each edge, the mean offset of its two corners."""
+    top_left, top_right, bottom_left, bottom_right = read_at(offsets, corner_points(cells)).unbind(
+        1
+    )
+    sums = [
+        top_left[..., 0] + bottom_left[..., 0],
+        top_left[..., 1] + top_right[..., 1],
+        top_right[..., 0] + bottom_right[..., 0],
+        bottom_left[..., 1] + bottom_right[..., 1],
+    ]
+    return (torch.stack(sums, -1) / 2).clamp(-MAX_OFFSET, MAX_OFFSET)

@@ -1,0 +1,53 @@
+"""Corner heads: from features to corner maps.
+
+Corner types are in the order top-left, top-right, bottom-left, bottom-right.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..layers import conv_bn_relu, start_at
+
+
+class CornerMaps(NamedTuple):
+    """A head's output, in float32. The last two are given together or not at all."""
+
+    logits: Tensor  # B×4×H×W
+    offsets: Tensor | None = None  # B×8×H×W: per type, x and y from the cell's corner, in cells
+    log_sizes: Tensor | None = None  # B×8×H×W: per type, the box's log width and height in cells
+
+
+class LinearCornerHead(nn.Module):
+    """The paper's head. One logit stands for its two-way softmax."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.logits = start_at(nn.Conv2d(channels, 4, 1), -10)
+
+    def forward(self, features: Tensor) -> CornerMaps:
+        return CornerMaps(self.logits(features).float())
+
+
+class PooledCornerHead(nn.Module):
+    """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column."""
+
+    def __init__(self, channels: int, pooled_channels: int = 64) -> None:
+        super().__init__()
+        self.reduce = conv_bn_relu(channels, pooled_channels, 1)
+        self.expand = conv_bn_relu(pooled_channels, channels, 1)
+        self.mix = conv_bn_relu(channels, channels, 3)
+        self.outputs = start_at(nn.Conv2d(channels, 20, 1), 0)
+        with torch.no_grad():
+            self.outputs.get_parameter("bias").copy_(torch.tensor([-4.6] * 4 + [0] * 8 + [2] * 8))
+
+    def forward(self, features: Tensor) -> CornerMaps:
+        columns, rows = self.reduce(features).permute(0, 2, 3, 1).chunk(2, dim=3)
+        strips = torch.broadcast_tensors(columns.amax(1, keepdim=True), rows.amax(2, keepdim=True))
+        context = self.expand(torch.cat(strips, 3).permute(0, 3, 1, 2))
+        outputs = self.outputs(self.mix(features + context))
+        return CornerMaps(*outputs.float().split([4, 8, 8], dim=1))
+
+
+CORNER_HEADS = {head.__name__: head for head in (LinearCornerHead, PooledCornerHead)}

@@ -1,0 +1,75 @@
+"""Corner targets and losses. Boxes here are in cells, not pixels."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..boxes import extent
+from ..heatmaps import draw_gaussians
+from .cells import box_cells, cell_edges, clamp_into, corner_points, flat_index, read_at
+from .heads import CornerMaps
+
+
+class CrossEntropyCornerLoss(nn.Module):
+    """The first term of the paper's Equation 2. Corners outside the map are discarded."""
+
+    def __init__(self, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
+        logits = maps.logits.flatten(2)
+        height, width = maps.logits.shape[2:]
+        points = corner_points(box_cells(boxes))
+        inside = clamp_into(points, height, width)
+        present = (inside == points).all(-1) & valid[:, None]
+        targets = torch.zeros_like(logits)
+        targets.scatter_reduce_(2, flat_index(inside, width), present.float(), "amax")
+        loss = F.binary_cross_entropy_with_logits(logits, targets)
+        return {"loss_corner": loss * (self.weight / math.log(2))}
+
+
+class FocalCornerLoss(nn.Module):
+    """CornerNet's penalty-reduced focal loss, and L1 on offsets and sizes at the true cells."""
+
+    def __init__(self, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
+        logits = maps.logits
+        height, width = logits.shape[2:]
+        cells = clamp_into(box_cells(boxes).unflatten(-1, (2, 2)), height, width).flatten(-2)
+        points = corner_points(cells)
+        corners = (4 * valid.sum()).clamp(min=1)
+
+        types = torch.arange(4, device=boxes.device)[:, None].expand(points.shape[:3])
+        sigmas = 0.06 * extent(boxes) + 0.4
+        heat = draw_gaussians(
+            points.flatten(1, 2),
+            sigmas.repeat(1, 4, 1),
+            types.flatten(1),
+            valid.repeat(1, 4),
+            logits.shape,
+        )
+        probs = logits.sigmoid()
+        missed = (1 - probs).square() * F.logsigmoid(logits)
+        invented = (1 - heat).square().square() * probs.square() * F.logsigmoid(-logits)
+        focal = -torch.where(heat == 1, missed, invented).sum() / corners
+        losses = {"loss_corner": self.weight * focal}
+        if maps.offsets is None or maps.log_sizes is None:
+            return losses
+
+        def mean_error(predictions: Tensor, targets: Tensor) -> Tensor:
+            errors = (read_at(predictions, points) - targets).abs().mean(-1)
+            return (errors * valid[:, None]).sum() / corners
+
+        edges = cell_edges(cells)
+        losses["loss_corner_offset"] = mean_error(maps.offsets, corner_points(boxes - edges))
+        losses["loss_corner_size"] = mean_error(maps.log_sizes, extent(edges).log()[:, None])
+        return losses
+
+
+CORNER_LOSSES = {loss.__name__: loss for loss in (CrossEntropyCornerLoss, FocalCornerLoss)}

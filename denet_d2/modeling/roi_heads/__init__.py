@@ -1,0 +1,18 @@
+from .fc_head import FCHead
+from .grids import BoxGrid, ContextGrid
+from .predictors import QualityPredictor, SoftmaxPredictor
+from .samplers import GroundTruthRoISampler, JitteredRoISampler
+from .selection import DetectionSelector
+from .sparse import SparseROIHeads
+
+__all__ = [
+    "BoxGrid",
+    "ContextGrid",
+    "DetectionSelector",
+    "FCHead",
+    "GroundTruthRoISampler",
+    "JitteredRoISampler",
+    "QualityPredictor",
+    "SoftmaxPredictor",
+    "SparseROIHeads",
+]

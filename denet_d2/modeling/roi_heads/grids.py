@@ -1,0 +1,68 @@
+"""Nearest-neighbour sampling: which cells describe a RoI, and how its size is encoded.
+
+S: the grid's side. Boxes are B×K×4 in pixels.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from ..boxes import extent
+
+
+def sample(maps: Tensor, cells: Tensor) -> Tensor:
+    """The C values of B×C×H×W maps at each of a grid's cells: `cells.shape` + (C,)."""
+    rows = maps.permute(0, 2, 3, 1).flatten(0, 2)
+    if rows.requires_grad:
+        rows = rows.float()  # a cell sums the gradients of hundreds of samples
+    return rows.index_select(0, cells.flatten()).view(*cells.shape, -1)
+
+
+class Grid(nn.Module):
+    """S×S points, which reach past each edge of the box by `margin` times its size."""
+
+    margin: float
+    # Added to a point, in cells, before it is rounded down.
+    rounding: float
+
+    def __init__(self, size: int, stride: int) -> None:
+        super().__init__()
+        self.size = size
+        self.stride = stride
+
+    def forward(self, boxes: Tensor, height: int, width: int) -> Tensor:
+        """B×K×S×S indices into the B·H·W cells of a map."""
+        steps = torch.arange(self.size, device=boxes.device)
+        boxes = boxes[..., None] / self.stride
+        sides = boxes[:, :, 2:] - boxes[:, :, :2]
+        # Dividing last keeps the points that lie exactly between two cells exact.
+        along = steps * sides * (1 + 2 * self.margin) / (self.size - 1) - self.margin * sides
+        x, y = (boxes[:, :, :2] + along + self.rounding).floor().long().unbind(2)
+        first_row = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None] * height
+        rows = first_row + y.clamp(0, height - 1)
+        return rows[..., None] * width + x.clamp(0, width - 1)[..., None, :]
+
+    def encode_size(self, boxes: Tensor) -> Tensor:
+        """B×K×2 features of the boxes' width and height."""
+        raise NotImplementedError
+
+
+class BoxGrid(Grid):
+    """The paper's: from edge to edge, with the size as a share of the network's input."""
+
+    margin, rounding = 0.0, 0.5
+
+    def __init__(self, size: int, stride: int, input_size: int) -> None:
+        super().__init__(size, stride)
+        self.input_size = input_size
+
+    def encode_size(self, boxes: Tensor) -> Tensor:
+        return extent(boxes) / self.input_size
+
+
+class ContextGrid(Grid):
+    """DeNet+'s: an eighth wider on each side, so that the head sees where the object ends."""
+
+    margin, rounding = 0.125, 0.0
+
+    def encode_size(self, boxes: Tensor) -> Tensor:
+        return (extent(boxes).clamp(min=1) / 64).log()

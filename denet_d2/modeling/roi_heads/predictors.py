@@ -1,0 +1,144 @@
+"""Box predictors: from a RoI's hidden vector to class scores and a refined box, with their losses.
+
+C: classes. Every predictor has `forward`, `losses` and `scores`, and names the layers that depend
+on the classes `class_*`, by which fine-tuning finds them.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..boxes import center, extent, generalized_iou, iou
+from ..heatmaps import draw_gaussians
+from ..layers import start_at
+from ..structures import Targets
+from .grids import sample
+
+FOREGROUND_IOU = 0.5
+
+
+class Predictions(NamedTuple):
+    rois: Tensor  # B×K×4
+    logits: Tensor  # B×K×C, or C + 1 with the background last
+    deltas: Tensor  # B×K×4
+    boxes: Tensor  # B×K×4, the refined RoIs
+    class_map: Tensor | None = None  # B×C×H×W logits
+
+
+def match(rois: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+    """The IoU, box and class of the object that each RoI overlaps most."""
+    overlaps = iou(rois[:, :, None], targets.boxes[:, None]) * targets.valid[:, None]
+    best, index = overlaps.max(2)
+    return best, targets.boxes.take_along_dim(index[..., None], 1), targets.classes.gather(1, index)
+
+
+def _sides(boxes: Tensor) -> Tensor:
+    return extent(boxes).clamp(min=1)
+
+
+class SoftmaxPredictor(nn.Module):
+    """The paper's: a softmax with a background class, and R-CNN's class-agnostic box deltas."""
+
+    MAX_LOG_GROWTH = math.log(1000 / 16)
+
+    def __init__(
+        self, hidden: int, num_classes: int, class_weight: float, box_weight: float
+    ) -> None:
+        super().__init__()
+        self.num_classes = num_classes
+        self.loss_weights = class_weight, box_weight
+        self.class_logits = start_at(nn.Linear(hidden, num_classes + 1), 0)
+        self.box_deltas = start_at(nn.Linear(hidden, 4), 0)
+
+    def forward(self, hidden: Tensor, rois: Tensor, features: Tensor, cells: Tensor) -> Predictions:
+        deltas = self.box_deltas(hidden).float()
+        middle = center(rois) + deltas[..., :2] * _sides(rois)
+        half = deltas[..., 2:].clamp(max=self.MAX_LOG_GROWTH).exp() * _sides(rois) / 2
+        boxes = torch.cat([middle - half, middle + half], -1)
+        return Predictions(rois, self.class_logits(hidden).float(), deltas, boxes)
+
+    def losses(self, predictions: Predictions, targets: Targets) -> dict[str, Tensor]:
+        """The last two terms of the paper's Equation 2."""
+        rois = predictions.rois
+        overlap, truth, classes = match(rois, targets)
+        foreground = overlap > FOREGROUND_IOU
+        labels = torch.where(foreground, classes, self.num_classes)
+        class_loss = F.cross_entropy(predictions.logits.flatten(0, 1), labels.flatten())
+        shift, growth = (center(truth) - center(rois)) / _sides(rois), _sides(truth) / _sides(rois)
+        wanted = torch.cat([shift, growth.log()], -1)
+        errors = F.smooth_l1_loss(predictions.deltas, wanted, reduction="none").sum(-1)
+        class_weight, box_weight = self.loss_weights
+        return {
+            "loss_cls": class_weight * class_loss / math.log(self.num_classes + 1),
+            "loss_box_reg": box_weight * (errors * foreground).mean(),
+        }
+
+    def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
+        return predictions.logits.softmax(-1)[..., :-1]
+
+
+class QualityPredictor(nn.Module):
+    """DeNet+'s: a class's score estimates the refined box's IoU, helped by a dense class map.
+
+    `channels` and `stride` describe the features that the class map is computed from.
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        num_classes: int,
+        class_weight: float,
+        box_weight: float,
+        channels: int,
+        stride: int,
+    ) -> None:
+        super().__init__()
+        self.stride = stride
+        self.loss_weights = class_weight, box_weight
+        self.class_logits = start_at(nn.Linear(hidden, num_classes), -4.6)
+        self.class_map = start_at(nn.Conv2d(channels, num_classes, 1), -4)
+        self.box_deltas = start_at(nn.Linear(hidden, 4), 0)
+
+    def forward(self, hidden: Tensor, rois: Tensor, features: Tensor, cells: Tensor) -> Predictions:
+        class_map = self.class_map(features).float()
+        middle = slice(cells.shape[-1] // 2 - 1, cells.shape[-1] // 2 + 2)
+        evidence = sample(class_map, cells[..., middle, middle]).mean((2, 3))
+        logits = self.class_logits(hidden).float() + evidence + 3
+        deltas = self.box_deltas(hidden).float()
+        boxes = rois + 0.1 * _sides(rois).repeat(1, 1, 2) * deltas
+        return Predictions(rois, logits, deltas, boxes, class_map)
+
+    def losses(self, predictions: Predictions, targets: Targets) -> dict[str, Tensor]:
+        overlap, truth, classes = match(predictions.rois, targets)
+        foreground = overlap >= FOREGROUND_IOU
+        count = foreground.sum().clamp(min=1)
+        logits = predictions.logits
+        quality = iou(predictions.boxes.detach(), truth) * foreground
+        wanted = torch.zeros_like(logits)
+        wanted.scatter_(2, classes.clamp(min=0)[..., None], quality[..., None])
+        # The varifocal loss.
+        weights = torch.where(wanted > 0, wanted, 0.75 * logits.detach().sigmoid().square())
+        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum")
+        box_loss = ((1 - generalized_iou(predictions.boxes, truth)) * foreground).sum()
+        assert predictions.class_map is not None
+        class_weight, box_weight = self.loss_weights
+        return {
+            "loss_cls": class_weight * class_loss / count,
+            "loss_box_reg": box_weight * box_loss / count,
+            "loss_class_map": 2 * self._class_map_loss(predictions.class_map, targets),
+        }
+
+    def _class_map_loss(self, logits: Tensor, targets: Targets) -> Tensor:
+        boxes = targets.boxes / self.stride
+        sigmas = 0.2 * extent(boxes) + 0.3
+        heat = draw_gaussians(
+            center(boxes) - 0.5, sigmas, targets.classes, targets.valid, logits.shape
+        )
+        errors = F.binary_cross_entropy_with_logits(logits, heat, reduction="none")
+        return (errors * (logits.sigmoid() - heat).square()).sum() / heat.sum().clamp(min=1)
+
+    def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
+        return (0.7 * F.logsigmoid(predictions.logits) + 0.3 * log_corner_scores[..., None]).exp()

@@ -1,0 +1,136 @@
+"""The ROI heads: the paper's sparse layer and classifier."""
+
+from typing import Any
+
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.structures import ImageList, Instances
+from fvcore.nn.weight_init import c2_msra_fill
+from torch import Tensor, nn
+
+from ...config import choose
+from ...errors import UserError
+from ..boxes import area, clip
+from ..layers import feature_with_stride
+from ..structures import Detections, RoIs, Targets, size_tensor
+from .fc_head import FCHead
+from .grids import BoxGrid, ContextGrid, Grid, sample
+from .predictors import Predictions, QualityPredictor, SoftmaxPredictor
+from .samplers import ROI_SAMPLERS
+from .selection import DetectionSelector
+
+
+@ROI_HEADS_REGISTRY.register()
+class SparseROIHeads(nn.Module):
+    """Classifies each RoI from a grid of nearest-neighbour samples, in place of ROIAlign.
+
+    `losses` and `detect` are the batched cores, and `forward` is Detectron2's interface.
+    `projection` turns the backbone's output `in_feature` into the sampling map.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        projection: nn.Module,
+        roi_sampler: nn.Module,
+        grid: Grid,
+        fc_head: FCHead,
+        predictor: SoftmaxPredictor | QualityPredictor,
+        selector: DetectionSelector,
+    ) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.projection = projection
+        self.roi_sampler = roi_sampler
+        self.grid = grid
+        self.fc_head = fc_head
+        self.predictor = predictor
+        self.selector = selector
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        head, stride, stock = cfg.MODEL.DENET.HEAD, cfg.MODEL.DENET.STRIDE, cfg.MODEL.ROI_HEADS
+        for key, least in {"GRID_SIZE": 3, "ROIS_PER_IMAGE": 2, "NMS_CANDIDATES": 1}.items():
+            if head[key] < least:
+                raise UserError(f"MODEL.DENET.HEAD.{key} must be at least {least}.")
+        if not head.FC_DIMS:
+            raise UserError("MODEL.DENET.HEAD.FC_DIMS must name at least one layer.")
+        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
+            raise UserError("SparseROIHeads predicts boxes only: turn off MASK_ON and KEYPOINT_ON.")
+        in_feature = feature_with_stride(input_shape, stride)
+        channels = input_shape[in_feature].channels
+        projection = nn.Conv2d(channels, head.FEATURES, 1)
+        c2_msra_fill(projection)
+        grids = {
+            "BoxGrid": lambda: BoxGrid(head.GRID_SIZE, stride, max(cfg.INPUT.MIN_SIZE_TRAIN)),
+            "ContextGrid": lambda: ContextGrid(head.GRID_SIZE, stride),
+        }
+        common = head.FC_DIMS[-1], stock.NUM_CLASSES, head.CLASS_LOSS_WEIGHT, head.BOX_LOSS_WEIGHT
+        predictors = {
+            "SoftmaxPredictor": lambda: SoftmaxPredictor(*common),
+            "QualityPredictor": lambda: QualityPredictor(*common, channels, stride),
+        }
+        roi_sampler = choose(ROI_SAMPLERS, head.ROI_SAMPLER, "MODEL.DENET.HEAD.ROI_SAMPLER")
+        return {
+            "in_feature": in_feature,
+            "projection": projection,
+            "roi_sampler": roi_sampler(head.ROIS_PER_IMAGE),
+            "grid": choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")(),
+            "fc_head": FCHead(head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS),
+            "predictor": choose(predictors, head.PREDICTOR, "MODEL.DENET.HEAD.PREDICTOR")(),
+            "selector": DetectionSelector(
+                stock.SCORE_THRESH_TEST,
+                head.NMS_CANDIDATES,
+                stock.NMS_THRESH_TEST,
+                cfg.TEST.DETECTIONS_PER_IMAGE,
+            ),
+        }
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        device = images.tensor.device
+        rois, sizes = (
+            RoIs.from_instances(proposals, device),
+            size_tensor(images.image_sizes, device),
+        )
+        if not self.training:
+            return self.detect(features, rois, sizes).to_instances(images.image_sizes), {}
+        assert targets is not None, "Training needs ground truth"
+        return proposals, self.losses(
+            features, rois, sizes, Targets.from_instances(targets, device)
+        )
+
+    def forward_with_given_boxes(
+        self, features: dict[str, Tensor], instances: list[Instances]
+    ) -> list[Instances]:
+        """Where Detectron2 adds masks or keypoints to detections. These heads have none."""
+        return instances
+
+    def losses(
+        self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor, targets: Targets
+    ) -> dict[str, Tensor]:
+        # Detections end at the image's border, so the head learns the visible part of a box.
+        targets = targets._replace(boxes=clip(targets.boxes, sizes))
+        boxes = self.roi_sampler(rois, targets, sizes)
+        return self.predictor.losses(self.predict(features, boxes), targets)
+
+    def detect(self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor) -> Detections:
+        predictions = self.predict(features, rois.boxes)
+        boxes = clip(predictions.boxes, sizes)
+        scores = self.predictor.scores(predictions, rois.log_scores)
+        return self.selector(boxes, scores, rois.valid & (area(boxes) > 0))
+
+    def predict(self, features: dict[str, Tensor], boxes: Tensor) -> Predictions:
+        feature = features[self.in_feature]
+        cells = self.grid(boxes, *feature.shape[2:])
+        samples = sample(self.projection(feature), cells).flatten(2)
+        hidden = self.fc_head(samples, self.grid.encode_size(boxes))
+        return self.predictor(hidden, boxes, feature, cells)
