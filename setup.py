@@ -1,6 +1,9 @@
 """Builds the native ops. The package's metadata is in pyproject.toml."""
 
 import os
+import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,15 +12,39 @@ from setuptools import Extension, setup
 from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
 
 SOURCES = Path("denet_d2/csrc")
+NVCC = shutil.which("nvcc", path=Path(CUDA_HOME, "bin")) if CUDA_HOME else None
+
+
+def cuda_obstacle() -> str | None:
+    """Why the CUDA kernels cannot be built, if they cannot."""
+    if torch.version.cuda is None:
+        return "this torch is built without CUDA"
+    if NVCC is None:
+        return f"there is no nvcc: install the CUDA {torch.version.cuda} toolkit, or set CUDA_HOME"
+    major = torch.version.cuda.split(".")[0]
+    if f"release {major}." not in subprocess.check_output([NVCC, "--version"], text=True):
+        return f"torch needs CUDA {major}, unlike {NVCC}: set CUDA_HOME to such a toolkit"
+    return None
 
 
 def builds_cuda() -> bool:
-    has_toolkit = CUDA_HOME is not None and any(Path(CUDA_HOME, "bin").glob("nvcc*"))
-    possible = torch.version.cuda is not None and has_toolkit
-    if os.environ.get("FORCE_CUDA") == "1" and not possible:
-        missing = "a CUDA build of torch" if torch.version.cuda is None else "nvcc (set CUDA_HOME)"
-        sys.exit(f"FORCE_CUDA=1 needs {missing}. Install it, or unset FORCE_CUDA.")
-    return possible and os.environ.get("FORCE_CUDA") != "0"
+    choice = os.environ.get("FORCE_CUDA")
+    obstacle = "FORCE_CUDA is 0" if choice == "0" else cuda_obstacle()
+    if obstacle and choice == "1":
+        sys.exit(f"FORCE_CUDA is 1, but {obstacle}.")
+    if obstacle:
+        print(f"Building only the CPU kernels, because {obstacle}.")
+    return obstacle is None
+
+
+def toolkit_folders(flag: str) -> list[str]:
+    """The folders that nvcc itself passes with `flag`, -I or -L.
+
+    Torch looks only under CUDA_HOME, which misses conda's layout and an nvcc behind a link.
+    """
+    command = [str(NVCC), "--dryrun", "-c", "any.cu"]
+    steps = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    return list(dict.fromkeys(re.findall(f'"{flag}([^"]+)"', steps)))
 
 
 def choose_architectures() -> None:
@@ -44,6 +71,8 @@ def native_ops() -> Extension:
         "denet_d2._C",
         sources,
         depends=files("**/*.h", "**/*.cuh"),
+        include_dirs=toolkit_folders("-I") if with_cuda else [],
+        library_dirs=toolkit_folders("-L") if with_cuda else [],
         define_macros=[
             ("DENET_TORCH_VERSION", torch.__version__),
             ("DENET_DEVICES", "cpu+cuda" if with_cuda else "cpu"),

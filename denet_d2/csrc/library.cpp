@@ -4,7 +4,8 @@
 // denet_d2/ops/extension.py reads this from the file, because loading a library that was built for
 // another torch can crash.
 extern "C" C10_EXPORT const char denet_d2_build[] =
-    "denet_d2 built for torch " C10_STRINGIZE(DENET_TORCH_VERSION) " on " C10_STRINGIZE(DENET_DEVICES) ";";
+    "denet_d2 built for torch " C10_STRINGIZE(DENET_TORCH_VERSION)
+    " on " C10_STRINGIZE(DENET_DEVICES) ";";
 
 TORCH_LIBRARY(denet_d2, library) {
   library.def(
