@@ -2,6 +2,7 @@
 """Train or evaluate a config, with the flags of Detectron2's tools/train_net.py."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 import torch
@@ -21,7 +22,7 @@ from denet_d2.checkpoint import (
 from denet_d2.config import class_count_node, load_config, override
 from denet_d2.data import register_dataset
 from denet_d2.data.catalog import class_names, get_records
-from denet_d2.engine import Evaluate, SaveCheckpoints, Trainer, WriteMetrics
+from denet_d2.engine import Evaluate, SaveCheckpoints, StopOnSignal, Trainer, WriteMetrics
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
 from denet_d2.modeling.build import build_detector
@@ -64,6 +65,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
     writers = default_writers(cfg.OUTPUT_DIR, trainer.max_iter) if comm.is_main_process() else []
     trainer.register_hooks(
         [
+            StopOnSignal(),
             SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD),
             Evaluate(cfg.TEST.EVAL_PERIOD, save_and_evaluate),
             WriteMetrics(writers),
@@ -76,14 +78,16 @@ def train(cfg: CfgNode, resume: bool) -> None:
 @exit_on_user_error()
 def main(args: argparse.Namespace) -> None:
     cfg = read_config(args)
-    if not args.eval_only:
-        CheckpointStore(cfg.OUTPUT_DIR).refuse_to_overwrite(args.resume, "OUTPUT_DIR")
-    # Without the config file's name, because Detectron2 would print that file as text.
-    default_setup(cfg, argparse.Namespace(eval_only=args.eval_only, opts=args.opts))
-    setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name="denet_d2")
-    for name, path in args.register:
-        register_dataset(name, path)
-    (evaluate if args.eval_only else train)(cfg, args.resume)
+    claim: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if not args.eval_only and comm.is_main_process():
+        claim = CheckpointStore(cfg.OUTPUT_DIR).claim(args.resume, "OUTPUT_DIR")
+    with claim:
+        # Without the config file's name, because Detectron2 would print that file as text.
+        default_setup(cfg, argparse.Namespace(eval_only=args.eval_only, opts=args.opts))
+        setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name="denet_d2")
+        for name, path in args.register:
+            register_dataset(name, path)
+        (evaluate if args.eval_only else train)(cfg, args.resume)
 
 
 if __name__ == "__main__":

@@ -14,5 +14,6 @@ if find_spec("detectron2") is None:
 
 from . import checkpoint, data, modeling, ops
 from .config import add_denet_config
+from .inference import Predictor
 
-__all__ = ["add_denet_config", "checkpoint", "data", "modeling", "ops"]
+__all__ = ["Predictor", "add_denet_config", "checkpoint", "data", "modeling", "ops"]

@@ -148,6 +148,18 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
             raise UserError(f"Cannot set {key} to {value}: {error}") from error
 
 
+def set_input_size(cfg: CfgNode, size: int) -> None:
+    """Train and test on squares of this side."""
+    cfg.INPUT.MIN_SIZE_TRAIN = (size,)
+    cfg.INPUT.MAX_SIZE_TRAIN = cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = size
+
+
+def named_configs() -> dict[str, Path]:
+    """Our COCO configs by the name of their model, such as denet18_plus."""
+    files = sorted(CONFIGS.glob("**/*_coco.yaml"))
+    return {file.name.removesuffix("_coco.yaml"): file for file in files}
+
+
 def class_count_node(cfg: CfgNode) -> CfgNode:
     """The node that holds the model's NUM_CLASSES."""
     return cfg.MODEL["RETINANET" if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else "ROI_HEADS"]

@@ -81,3 +81,5 @@ class HubHandler(PathHandler):
 
 
 PathManager.register_handler(HubHandler())
+# iopath 0.1.9 prints a traceback when it first tries to log its telemetry.
+PathManager.set_logging(False)

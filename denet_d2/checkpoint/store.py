@@ -2,13 +2,16 @@
 
 import io
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
 from ..errors import UserError
-from ..files import write_atomically
+from ..files import PARTIAL, write_atomically
 from .model_file import MODEL_FILE
 
 logger = logging.getLogger(__name__)
@@ -27,8 +30,24 @@ class CheckpointStore:
     def _all(self) -> list[Path]:
         return [*self._periodic(), *self.folder.glob(FINAL)]
 
-    def refuse_to_overwrite(self, resume: bool, option: str) -> None:
-        """Raise if training would replace a model here. `option` is what names the folder."""
+    def has_checkpoints(self) -> bool:
+        return bool(self._all())
+
+    @contextmanager
+    def claim(self, resume: bool, option: str) -> Iterator[None]:
+        """Hold the folder for one training process. `option` is what the user named it with."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another process is training in {self.folder}.") from None
+        with lock:
+            self._refuse_to_overwrite(resume, option)
+            for leftover in self.folder.glob(f"{PARTIAL}*"):
+                leftover.unlink()
+            yield
+
+    def _refuse_to_overwrite(self, resume: bool, option: str) -> None:
         if self._all() and not resume:
             raise UserError(
                 f"{self.folder} already holds a run. Add --resume to continue it, or give "

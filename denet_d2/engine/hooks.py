@@ -1,5 +1,7 @@
 """Hooks for `Trainer`. Its runs may end by the clock, which Detectron2's hooks cannot follow."""
 
+import logging
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,8 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventWriter
 
 from .trainer import READ_PERIOD
+
+logger = logging.getLogger(__name__)
 
 # The most work that a crash can lose, however slow the steps are.
 CHECKPOINT_SECONDS = 600
@@ -30,6 +34,28 @@ class SaveCheckpoints(HookBase):
         if overdue or due or self.trainer.finished:
             self.trainer.save_checkpoint()
             self._saved_at = time.monotonic()
+
+
+class StopOnSignal(HookBase):
+    """On Ctrl-C or SIGTERM, finishes the step, saves and exits. A second signal acts at once."""
+
+    def before_train(self) -> None:
+        self._signal = 0
+        self._previous = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
+
+    def _note(self, number: int, frame: object) -> None:
+        self._signal = number
+        self.after_train()
+
+    def after_step(self) -> None:
+        if number := max(comm.all_gather(self._signal)):
+            self.trainer.save_checkpoint()
+            logger.warning(f"Saved step {self.trainer.steps_done}. Continue with --resume.")
+            raise SystemExit(128 + number)
+
+    def after_train(self) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
 
 
 class Evaluate(HookBase):
@@ -56,8 +82,12 @@ class WriteMetrics(HookBase):
         self.writers = writers
 
     def after_step(self) -> None:
-        self.trainer.storage.put_scalar("epoch", self.trainer.epoch, smoothing_hint=False)
-        if self.trainer.steps_done % READ_PERIOD == 0:
+        trainer = self.trainer
+        trainer.storage.put_scalars(
+            epoch=trainer.epoch, seconds=trainer.seconds, smoothing_hint=False
+        )
+        # A writer takes each step once, and the last one still awaits its evaluation.
+        if trainer.steps_done % READ_PERIOD == 0 and not trainer.finished:
             for writer in self.writers:
                 writer.write()
 

@@ -1,6 +1,7 @@
 """The optimiser and gradient clipping of a config."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -27,9 +28,9 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             if parameter.requires_grad:
                 groups[module in pretrained, decay].append(parameter)
     factors = {True: solver.RESNET_LR_FACTOR, False: 1}
-    optimizers = {
+    optimizers: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
-        "AdamW": partial(torch.optim.AdamW),
+        "AdamW": torch.optim.AdamW,
     }
     return choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
         [

@@ -66,7 +66,7 @@ class Trainer(TrainerBase):
         seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
         self.samples = TrainingSamples(records, TrainingMapper.from_config(cfg), seed)
         torch.manual_seed(seed)
-        self.model: Any = build_detector(cfg).train()
+        self.model = build_detector(cfg).train()
         self.optimizer = build_optimizer(cfg.SOLVER, self.model)
         device = self.model.device
         self.dtype = fast_dtype(device) if cfg.SOLVER.AMP.ENABLED else torch.float32
@@ -83,6 +83,11 @@ class Trainer(TrainerBase):
     @property
     def epoch(self) -> float:
         return self.steps_done * self.cfg.SOLVER.IMS_PER_BATCH / len(self.samples.records)
+
+    @property
+    def seconds(self) -> float:
+        """The run's wall time so far, with that before any interruption."""
+        return self._seconds_before + time.time() - self._started
 
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32
@@ -169,7 +174,7 @@ class Trainer(TrainerBase):
                 with self.autocast():
                     losses = self._replica(piece)
                 losses = {name: loss * (len(piece) / len(batch)) for name, loss in losses.items()}
-                self.scaler.scale(sum(losses.values())).backward()
+                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
         return totals
 
@@ -207,7 +212,7 @@ class Trainer(TrainerBase):
             "classes": self.classes,
             "seed": self.samples.seed,
             "images_per_pass": self.images_per_pass,
-            "seconds": self._seconds_before + time.time() - self._started,
+            "seconds": self.seconds,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -39,12 +39,14 @@ class UpsamplingConv(nn.Conv2d):
         super().__init__(in_channels, out_channels, 3, padding=1, bias=False)
         c2_msra_fill(self)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def transposed_kernel(self) -> Tensor:
         taps = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
         rows = taps[:, :, 1:] + taps[:, :, :-1]
         kernel = (rows[..., 1:] + rows[..., :-1]).transpose(0, 1)
-        kernel = kernel.contiguous(memory_format=torch.channels_last)
-        return F.conv_transpose2d(features, kernel, stride=2, padding=1)
+        return kernel.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.conv_transpose2d(features, self.transposed_kernel(), stride=2, padding=1)
 
 
 class DecoderStage(nn.Module):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..devices import check_device
 
 
-def build_detector(cfg: CfgNode) -> nn.Module:
+def build_detector(cfg: CfgNode) -> Any:
     check_device(cfg.MODEL.DEVICE)
     model = build_model(cfg).to(memory_format=torch.channels_last)
     heads = [m for m in model.modules() if isinstance(m, StandardRPNHead | FastRCNNOutputLayers)]

@@ -1,0 +1,140 @@
+"""The commands: each parses its arguments, calls one workflow and prints."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+from typer import Argument, Exit, Option, Typer
+
+from ..checkpoint import MODEL_FILE
+from ..data import load_dataset
+from ..data.datasets import summarize
+from ..errors import UserError
+from ..inference import Predictor
+from ..reports.page import REPORT_FILE
+from ..workflows import demo, evaluation, training
+from ..workflows.plan import TrainingOptions, default_size
+from ..workflows.prediction import FilePredictor
+from ..workflows.result_files import CocoIds, storing
+from . import output
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Data = Annotated[Path, Argument(help="A COCO, Pascal VOC or YOLO folder, or its annotation file.")]
+Model = Annotated[Path, Argument(help=f"A {MODEL_FILE} file, or the folder of its run.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. A GPU is used if there is one.")]
+Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]
+Split = Annotated[str | None, Option(help="The split to score. By default test, or else val.")]
+TrainSplit = Annotated[str | None, Option(help="The split to train on. By default train.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY VALUE]...", help="Config settings.")]
+
+
+@app.callback()
+def denet() -> None:
+    """Train and run DeNet object detectors."""
+    output.show_messages()
+
+
+@app.command()
+def inspect(data: Data, size: Size = None, as_json: Json = False) -> None:
+    """Check a dataset, and count its images and boxes."""
+    dataset = load_dataset(data)
+    summary = summarize(dataset, size or default_size(next(iter(dataset.splits.values()))))
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        output.print_summary(summary)
+    for warning in summary["warnings"]:
+        output.messages.print(warning, style="yellow")
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for the model, report and checkpoints.")],
+    overrides: Overrides = None,
+    model: Annotated[
+        str | None,
+        Option(help=f"A name such as denet34_plus, a config, or a {MODEL_FILE} to tune."),
+    ] = None,
+    size: Size = None,
+    epochs: Annotated[float | None, Option(help="Passes over the training images.")] = None,
+    minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
+    train_split: TrainSplit = None,
+    val_split: Annotated[str | None, Option(help="Picks the best model. By default val.")] = None,
+) -> None:
+    """Train a detector, keep its best weights and write a report."""
+    options = TrainingOptions(
+        model, size, epochs, minutes, train_split, val_split, tuple(overrides or ())
+    )
+    with output.ProgressBar() as bar:
+        best = training.train(data, out, options, resume, process_start(), [bar])
+    print(f"Best validation AP {best.ap:.1f}, AP50 {best.metrics['AP50'] or 0:.1f}")
+    print(f"Model:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")
+
+
+def process_start() -> float:
+    """--minutes includes the seconds that Python takes to import PyTorch."""
+    return psutil.Process().create_time()
+
+
+@app.command("eval")
+def evaluate(
+    model: Model, data: Data, split: Split = None, device: Device = None, as_json: Json = False
+) -> None:
+    """Score a model on a dataset with COCO's metrics."""
+    scores = evaluation.evaluate(model, data, split, device)
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        output.print_scores(scores)
+
+
+@app.command()
+def predict(
+    model: Model,
+    sources: Annotated[list[Path], Argument(help="Images, videos and folders of them.")],
+    out: Annotated[Path | None, Option(help="The folder for pictures and JSON Lines.")] = None,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The least score. By default that of the best F1.")
+    ] = None,
+    coco: Annotated[
+        Path | None, Option(help="Write COCO results, with the ids of this COCO file, to --out.")
+    ] = None,
+    draw: Annotated[bool, Option(help="Write pictures and videos to --out.")] = True,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find objects in images and videos. Exits with 2 if some file could not be read."""
+    if coco and not out:
+        raise UserError("--coco needs --out, the folder for the results.")
+    predictor = Predictor(model, device, threshold)
+    rows = FilePredictor(predictor, out if draw else None)(sources)
+    if out:
+        rows = storing(rows, out, CocoIds(coco, predictor.classes) if coco else None)
+    failed = False
+    for row in rows:
+        if isinstance(row, UserError):
+            failed = True
+            output.messages.print(f"Error: {row}", style="red")
+        elif as_json:
+            print(json.dumps(row), flush=True)
+        else:
+            output.print_row(row)
+    if failed:
+        raise Exit(2)
+
+
+@app.command("demo")
+def run_demo(
+    out: Annotated[Path, Option(help="The folder for everything.")] = Path("output/demo"),
+    data: Annotated[Path | None, Option(help="Your dataset, in place of the shapes.")] = None,
+    minutes: Annotated[float | None, Option(help="The time for training.")] = None,
+) -> None:
+    """Generate a small dataset, train, evaluate, and draw some detections."""
+    with output.ProgressBar() as bar:
+        output.print_scores(demo.demo(out, data, minutes, [bar]))
+    print(f"Pictures: {out / demo.PICTURES_FOLDER}\nReport:   {out / REPORT_FILE}")

@@ -1,0 +1,51 @@
+"""A generated dataset of coloured shapes on clutter, for the demo."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+CLASSES = ("box", "disc", "triangle")
+WIDTH, HEIGHT = 320, 240
+
+
+def _color(rng: np.random.Generator, low: int, high: int) -> tuple[int, ...]:
+    return tuple(rng.integers(low, high, 3).tolist())
+
+
+def _scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
+    """An image and its YOLO labels."""
+    blotches = Image.fromarray(rng.integers(20, 110, (6, 8, 3), dtype=np.uint8))
+    image = blotches.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+    pen, rows = ImageDraw.Draw(image), []
+    for _ in range(6):
+        pen.line((rng.random(4) * (WIDTH, HEIGHT, WIDTH, HEIGHT)).tolist(), _color(rng, 60, 200), 2)
+    covered = np.zeros((HEIGHT, WIDTH), dtype=bool)
+    for _ in range(rng.integers(2, 8)):
+        width, height = rng.integers(36, 110, 2).tolist()
+        x, y = int(rng.integers(WIDTH - width)), int(rng.integers(HEIGHT - height))
+        if covered[y : y + height, x : x + width].mean() > 0.1:
+            continue
+        covered[y : y + height, x : x + width] = True
+        kind, color = int(rng.integers(len(CLASSES))), _color(rng, 120, 256)
+        right, bottom = x + width - 1, y + height - 1
+        if CLASSES[kind] == "triangle":
+            pen.polygon([(x, bottom), (right, bottom), ((x + right) / 2, y)], color)
+        else:
+            (pen.rectangle if CLASSES[kind] == "box" else pen.ellipse)((x, y, right, bottom), color)
+        center = (x + width / 2) / WIDTH, (y + height / 2) / HEIGHT
+        rows.append(f"{kind} {center[0]} {center[1]} {width / WIDTH} {height / HEIGHT}\n")
+    return image, "".join(rows)
+
+
+def write_shapes(folder: Path, split_sizes: dict[str, int]) -> None:
+    """Write the dataset in YOLO's layout. It is the same every time."""
+    rng = np.random.default_rng(0)
+    for split, count in split_sizes.items():
+        for kind in ("images", "labels"):
+            (folder / split / kind).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            image, labels = _scene(rng)
+            image.save(folder / split / "images" / f"{split}{number:04d}.jpg", quality=90)
+            (folder / split / "labels" / f"{split}{number:04d}.txt").write_text(labels)
+    (folder / "classes.txt").write_text("\n".join(CLASSES) + "\n")

@@ -1,0 +1,5 @@
+"""The predictor."""
+
+from .predictor import Predictor
+
+__all__ = ["Predictor"]

@@ -1,0 +1,101 @@
+"""Detections in images, from a model file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from detectron2.structures import Instances
+from PIL import Image
+from torch import nn
+
+from ..checkpoint import ModelInfo, load_weights, read_info
+from ..data.loaders import inference_batch_size
+from ..data.mappers import InferenceMapper, Record
+from ..errors import UserError
+from ..modeling.build import build_detector
+from .folding import fold
+from .pipeline import map_ahead
+
+Source = str | Path | Image.Image | np.ndarray
+
+
+class Predictor:
+    """Finds objects in paths, PIL images or BGR arrays.
+
+    Each result is an `Instances` on the CPU with `pred_boxes` in the image's own pixels, `scores`
+    and `pred_classes`, which index `classes`. Detections under `threshold` are left out; by
+    default it is the one with the best F1 in validation.
+    """
+
+    def __init__(
+        self, model_path: str | Path, device: str | None = None, threshold: float | None = None
+    ) -> None:
+        info = read_info(model_path)
+        if device is not None:
+            info.cfg.MODEL.DEVICE = str(device)
+        model = build_detector(info.cfg)
+        load_weights(model, info.cfg.MODEL.WEIGHTS, info.classes)
+        self._adopt(model, info, threshold)
+
+    @classmethod
+    def from_model(cls, model: nn.Module, info: ModelInfo) -> "Predictor":
+        """A predictor on a copy of a model in memory."""
+        predictor = cls.__new__(cls)
+        predictor._adopt(model, info, None)
+        return predictor
+
+    def _adopt(self, model: nn.Module, info: ModelInfo, threshold: float | None) -> None:
+        self.model: Any = fold(model)
+        self.classes = info.classes
+        self.threshold = info.threshold if threshold is None else threshold
+        self.mapper = InferenceMapper.from_config(info.cfg)
+        self.batch_size = inference_batch_size(info.cfg)
+
+    def __call__(self, images: Source | Sequence[Source]) -> Any:
+        """One `Instances` for one image, and a list of them for a list."""
+        if isinstance(images, Source):
+            return self._detect([self._prepare(images)])[0]
+        results = []
+        for result in self.stream(images):
+            if isinstance(result, UserError):
+                raise result
+            results.append(result)
+        return results
+
+    def stream(self, images: Iterable[Source]) -> Iterator[Instances | UserError]:
+        """Results in order and in flat memory. An unreadable image gives its error."""
+        prepared = map_ahead(self._prepare, images, 2 * self.batch_size)
+        while batch := list(islice(prepared, self.batch_size)):
+            readable = [inputs for inputs in batch if not isinstance(inputs, UserError)]
+            results = iter(self._detect(readable) if readable else [])
+            for inputs in batch:
+                yield inputs if isinstance(inputs, UserError) else next(results)
+
+    def _prepare(self, image: Source) -> Record:
+        if not isinstance(image, Source):
+            raise UserError(
+                f"Expected a path, a PIL image or an array, not {type(image).__name__}."
+            )
+        return self.mapper.prepare(_from_opencv(image) if isinstance(image, np.ndarray) else image)
+
+    @torch.no_grad()
+    def _detect(self, batch: list[Record]) -> list[Instances]:
+        results = [output["instances"].to("cpu") for output in self.model(batch)]
+        return [found[found.scores >= self.threshold] for found in results]
+
+
+def _from_opencv(pixels: np.ndarray) -> np.ndarray | Image.Image:
+    """RGB pixels, or a PIL image for the image reader to convert."""
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else 0
+    if not pixels.size or pixels.dtype != np.uint8 or channels not in (1, 3, 4):
+        raise UserError(
+            "An array must hold uint8 pixels, H×W×3 in BGR order (or grey, or BGRA), but this one "
+            f"is {pixels.dtype} of shape {pixels.shape}."
+        )
+    if channels == 4:
+        return Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA))
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_GRAY2RGB)

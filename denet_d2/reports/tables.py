@@ -1,0 +1,65 @@
+"""The report's figures for each class, and its confusion matrix."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..evaluation.matching import MATCH_IOU, Curve, Matches, precision_recall
+from ..evaluation.scoring import Scores
+from .drawing import class_color
+
+BACKGROUND = -1
+
+
+def at_threshold(curve: Curve, threshold: float) -> tuple[float, float, float]:
+    """Precision, recall and F1 of the detections that score at least `threshold`."""
+    kept = int((curve.thresholds >= threshold).sum())
+    if not kept:
+        return 0, 0, 0
+    return curve.precision[kept - 1], curve.recall[kept - 1], curve.f1[kept - 1]
+
+
+@dataclass(frozen=True)
+class ClassRow:
+    name: str
+    color: str
+    objects: int
+    ap: float | None
+    precision: float
+    recall: float
+    curve: list[float]  # the best precision at each of 51 recalls from 0 to 1
+
+
+def class_rows(scores: Scores, threshold: float) -> list[ClassRow]:
+    objects = Counter(index for image in scores.images for index in image.object_classes.tolist())
+    rows = []
+    for index, (name, ap) in enumerate(scores.class_ap.items()):
+        curve = precision_recall(scores.images, index)
+        envelope = np.maximum.accumulate(np.append(curve.precision, 0)[::-1])[::-1]
+        points = envelope[np.searchsorted(curve.recall, np.linspace(0, 1, 51))].tolist()
+        precision, recall, _ = at_threshold(curve, threshold)
+        rows.append(
+            ClassRow(name, class_color(index), objects[index], ap, precision, recall, points)
+        )
+    return rows
+
+
+def confusions(images: Sequence[Matches], threshold: float) -> Counter[tuple[int, int]]:
+    """Counts by (true class, detected class). Each object and each detection counts once."""
+    counts: Counter[tuple[int, int]] = Counter()
+    for image in images:
+        kept = np.flatnonzero(image.scores >= threshold)
+        free = np.ones(len(image.object_classes), dtype=bool)
+        # Right detections claim their objects before the wrong ones look for any.
+        for detection in sorted(kept, key=lambda index: image.found[index] < 0):
+            found, overlaps = image.found[detection], image.overlaps[detection] * free
+            if found < 0 and overlaps.max(initial=0) >= MATCH_IOU:
+                found = overlaps.argmax()
+            truth = BACKGROUND
+            if found >= 0:
+                truth, free[found] = int(image.object_classes[found]), False
+            counts[truth, int(image.classes[detection])] += 1
+        counts.update((index, BACKGROUND) for index in image.object_classes[free].tolist())
+    return counts

@@ -1,0 +1,37 @@
+"""`denet demo`: train, evaluate and draw, in a few minutes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.engine import HookBase
+
+from ..data import load_dataset
+from ..data.shapes import write_shapes
+from ..data.splits import split_to_score
+from ..errors import UserError
+from ..inference import Predictor
+from .evaluation import evaluate
+from .plan import TrainingOptions
+from .prediction import FilePredictor
+from .training import train
+
+PICTURES = 12
+PICTURES_FOLDER = "detections"
+
+
+def demo(
+    out: Path, data: Path | None, minutes: float | None, hooks: Sequence[HookBase] = ()
+) -> dict[str, Any]:
+    """Run on `data`, or on generated shapes. A second call continues the first one's run."""
+    options = TrainingOptions(minutes=minutes or 4)
+    if data is None:
+        data, options = out / "shapes", TrainingOptions(size=192, minutes=minutes or 1.5)
+        write_shapes(data, {"train": 400, "val": 40, "test": 60})
+    train(data, out, options, resume=True, hooks=hooks)
+    _, records = split_to_score(load_dataset(data), None)
+    images = [Path(record["file_name"]) for record in records[:PICTURES]]
+    for row in FilePredictor(Predictor(out), out / PICTURES_FOLDER)(images):
+        if isinstance(row, UserError):
+            raise row
+    return evaluate(out, data)

@@ -1,0 +1,54 @@
+"""`denet eval`: a model's scores on the current labels."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.structures import Instances
+
+from ..data import load_dataset
+from ..data.splits import split_to_score
+from ..errors import UserError
+from ..evaluation.scoring import score
+from ..inference import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+def match_classes(model_classes: list[str], data_classes: list[str]) -> list[int]:
+    """For each class of the model, its index in the data, or -1. Case counts only to tell apart."""
+    index = {name.casefold(): position for position, name in enumerate(data_classes)}
+    exact = {name: position for position, name in enumerate(data_classes)}
+    taken = {exact[name] for name in model_classes if name in exact}
+    loose = {name: position for name, position in index.items() if position not in taken}
+    indices = [exact.get(name, loose.get(name.casefold(), -1)) for name in model_classes]
+    if max(indices) < 0:
+        raise UserError(
+            f"The model's classes ({', '.join(model_classes)}) and the data's "
+            f"({', '.join(data_classes)}) have no name in common."
+        )
+    if unknown := [name for position, name in enumerate(data_classes) if position not in indices]:
+        logger.warning(f"The model does not know, and scores 0 on: {', '.join(unknown)}.")
+    if absent := [name for name, found in zip(model_classes, indices, strict=True) if found < 0]:
+        logger.warning(f"The data does not have, so nothing is scored for: {', '.join(absent)}.")
+    return indices
+
+
+def _renumber(found: Instances, indices: torch.Tensor) -> Instances:
+    found.pred_classes = indices[found.pred_classes]
+    return found[found.pred_classes >= 0]
+
+
+def evaluate(
+    model: Path, data: Path, split: str | None = None, device: str | None = None
+) -> dict[str, Any]:
+    """COCO's metrics as plain values. AP is None where there is no object to find."""
+    predictor = Predictor(model, device, threshold=0)
+    dataset = load_dataset(data)
+    split, records = split_to_score(dataset, split)
+    indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
+    logger.info(f"Scoring {split}: {len(records)} images.")
+    detections = predictor([record["file_name"] for record in records])
+    scores = score(records, [_renumber(found, indices) for found in detections], dataset.classes)
+    return {"split": split, "images": len(records), **scores.metrics, "per_class": scores.class_ap}

@@ -1,0 +1,128 @@
+"""The config of a `denet train` run, from its options, its data and the machine."""
+
+import json
+import logging
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from detectron2.config import CfgNode
+
+from ..checkpoint import read_info
+from ..checkpoint.model_file import read_description
+from ..config import (
+    class_count_node,
+    default_config,
+    load_config,
+    named_configs,
+    override,
+    set_input_size,
+)
+from ..data.datasets import small_share
+from ..data.mappers import Record
+from ..errors import UserError
+from ..files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+OPTIONS_FILE = "options.json"
+SIZE_STEP, LARGEST_SIZE = 32, 4096
+# The first size that leaves few objects too small is taken.
+CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
+FEW_SMALL = 0.35
+MANY_IMAGES = 2000
+# A small dataset gets more epochs, so that it makes about this many steps.
+LEAST_STEPS, MOST_EPOCHS = 1500, 150
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The options of `denet train`. None leaves the choice to `plan`."""
+
+    model: str | None = None
+    size: int | None = None
+    epochs: float | None = None
+    minutes: float | None = None
+    train_split: str | None = None
+    val_split: str | None = None
+    overrides: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.minutes is not None:
+            raise UserError("Give --epochs or --minutes, not both.")
+        for name, length in {"--epochs": self.epochs, "--minutes": self.minutes}.items():
+            if length is not None and not 0 < length < math.inf:
+                raise UserError(f"{name} must be more than 0.")
+        if self.size is not None and (self.size % SIZE_STEP or not 64 <= self.size <= LARGEST_SIZE):
+            raise UserError(f"--size must be a multiple of {SIZE_STEP}, from 64 to {LARGEST_SIZE}.")
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / OPTIONS_FILE, json.dumps(asdict(self), indent=2))
+
+    def continuing(self, folder: Path) -> "TrainingOptions":
+        """These options, and for the rest those of the run in `folder`."""
+        if not (folder / OPTIONS_FILE).is_file():
+            return self
+        saved = json.loads((folder / OPTIONS_FILE).read_bytes())
+        if self.epochs or self.minutes:
+            saved |= {"epochs": None, "minutes": None}
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        overrides = (*saved["overrides"], *self.overrides)
+        return TrainingOptions(**saved | given | {"overrides": overrides})
+
+
+def base_config(model: str) -> CfgNode:
+    """The config of a model's name, a YAML file, or a trained model to fine-tune."""
+    if model in named_configs():
+        return load_config(named_configs()[model])
+    if model.lower().endswith((".yaml", ".yml")):
+        return load_config(model)
+    if not Path(model).exists():
+        raise UserError(
+            f"--model is '{model}', but must be a model file, a config file or one of: "
+            f"{', '.join(named_configs())}."
+        )
+    return read_info(model).cfg
+
+
+def default_size(training: list[Record], device: str | None = None) -> int:
+    sizes = CPU_SIZES if (device or default_config().MODEL.DEVICE) == "cpu" else GPU_SIZES
+    return next((size for size in sizes if small_share(training, size) <= FEW_SMALL), sizes[-1])
+
+
+def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
+    """Choose the model and the input size, which must stay the same if the run is resumed."""
+    given = default_config()
+    override(given, options.overrides)
+    on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
+    is_ours = (
+        weights.endswith(".safetensors") and Path(weights).is_file() and read_description(weights)
+    )
+    model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
+    if options.size:
+        return replace(options, model=model)
+    if model not in named_configs():
+        return replace(options, model=model, size=max(base_config(model).INPUT.MIN_SIZE_TRAIN))
+    return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
+
+
+def plan(options: TrainingOptions, images: int, num_classes: int, out: Path) -> CfgNode:
+    """The config for settled options. KEY VALUE overrides win over every choice made here."""
+    assert options.model and options.size
+    cfg = base_config(options.model)
+    set_input_size(cfg, options.size)
+    override(cfg, options.overrides)  # the device matters below
+    solver = cfg.SOLVER
+    solver.IMS_PER_BATCH = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
+    enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
+    solver.EPOCHS = float(options.epochs or max(solver.EPOCHS, enough))
+    solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
+    class_count_node(cfg).NUM_CLASSES = num_classes
+    override(cfg, options.overrides)
+    cfg.OUTPUT_DIR = str(out)
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (), ()
+    length = f"{options.minutes:g} minutes" if options.minutes else f"{solver.EPOCHS:g} epochs"
+    if solver.MAX_ITER and not options.minutes:
+        length = f"{solver.MAX_ITER} steps"
+    logger.info(f"Model {options.model} at {max(cfg.INPUT.MIN_SIZE_TRAIN)} px, for {length}.")
+    return cfg

@@ -1,0 +1,93 @@
+"""`denet train`: from a dataset to a model file and its report."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectron2.engine import HookBase
+from detectron2.utils.events import JSONWriter
+
+from ..checkpoint import MODEL_FILE, CheckpointStore
+from ..data import load_dataset
+from ..data.datasets import register_split, summarize
+from ..data.splits import training_and_validation
+from ..engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, WriteMetrics
+from ..errors import UserError
+from ..evaluation.scoring import Scores
+from ..files import write_atomically
+from ..inference import Predictor
+from ..reports.history import METRICS_FILE, read_history
+from ..reports.page import REPORT_FILE, write_report
+from .plan import TrainingOptions, plan, settle
+from .validation import KeepBestModel
+
+logger = logging.getLogger(__name__)
+
+TRAINING_SPLIT = "denet_train_command"
+
+
+def train(
+    data: Path,
+    out: Path,
+    options: TrainingOptions,
+    resume: bool = False,
+    started: float | None = None,
+    hooks: Sequence[HookBase] = (),
+) -> Scores:
+    """Train into `out`, and return the best model's validation scores.
+
+    `options.minutes` count from `started`, a `time.time()`, or else from now.
+    """
+    started = started or time.time()
+    dataset = load_dataset(data)
+    store = CheckpointStore(out)
+    with store.claim(resume, "--out"):
+        continuing = resume and store.has_checkpoints()
+        options = options.continuing(out) if continuing else options
+        training, validation = training_and_validation(
+            dataset, options.train_split, options.val_split
+        )
+        options = settle(options, training)
+        cfg = plan(options, len(training), len(dataset.classes), out)
+        size = max(cfg.INPUT.MIN_SIZE_TRAIN)
+        for warning in summarize(dataset, size)["warnings"]:
+            logger.warning(warning)
+        register_split(TRAINING_SPLIT, training, dataset.classes)
+        cfg.DATASETS.TRAIN = (TRAINING_SPLIT,)
+
+        limit = TimeLimit(60 * options.minutes, started) if options.minutes else None
+        trainer = Trainer(cfg, limit)
+        trainer.resume_or_load(resume)
+        options.save(out)
+        write_atomically(out / "config.yaml", cfg.dump())
+        if not continuing:
+            (out / METRICS_FILE).unlink(missing_ok=True)
+        validator = KeepBestModel(validation)
+        trainer.register_hooks(
+            [
+                StopOnSignal(),
+                SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD),
+                validator,
+                WriteMetrics([JSONWriter(str(out / METRICS_FILE))]),
+                *hooks,
+            ]
+        )
+        trainer.train()
+        if validator.best is None:
+            raise UserError(
+                f"--minutes {options.minutes:g} leaves no time to train: getting ready took "
+                f"{time.time() - started:.0f} s, and finishing takes some more."
+            )
+        facts = {
+            "Model": Path(str(options.model)).name,
+            "Input": f"{size} px",
+            "Training images": f"{len(training):,}",
+            "Validation images": f"{len(validator.records):,}",
+            "Epochs": f"{trainer.epoch:.1f}",
+            "Time": f"{trainer.seconds / 60:.1f} min on {trainer.model.device.type.upper()}",
+        }
+        predictor = Predictor(out / MODEL_FILE, cfg.MODEL.DEVICE)
+        title = data.resolve().name
+        write_report(out / REPORT_FILE, title, facts, predictor, validator.best, read_history(out))
+    return validator.best
