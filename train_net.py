@@ -22,6 +22,7 @@ from denet_d2.checkpoint import (
 from denet_d2.config import class_count_node, load_config, override
 from denet_d2.data import register_dataset
 from denet_d2.data.catalog import class_names, get_records
+from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Evaluate, SaveCheckpoints, StopOnSignal, Trainer, WriteMetrics
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
@@ -77,6 +78,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
 
 @exit_on_user_error()
 def main(args: argparse.Namespace) -> None:
+    keep_freed_memory()
     cfg = read_config(args)
     claim: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if not args.eval_only and comm.is_main_process():

@@ -149,7 +149,9 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
 
 
 def set_input_size(cfg: CfgNode, size: int) -> None:
-    """Train and test on squares of this side."""
+    """Train and test on squares of this side, with anchors scaled to match."""
+    anchors, scale = cfg.MODEL.ANCHOR_GENERATOR, size / max(cfg.INPUT.MIN_SIZE_TRAIN)
+    anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
     cfg.INPUT.MIN_SIZE_TRAIN = (size,)
     cfg.INPUT.MAX_SIZE_TRAIN = cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = size
 

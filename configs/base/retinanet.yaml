@@ -1,0 +1,19 @@
+# Detectron2's RetinaNet with DeNet+'s input, augmentation and training.
+_BASE_: adamw.yaml
+MODEL:
+  META_ARCHITECTURE: RetinaNet
+  BACKBONE:
+    NAME: build_retinanet_resnet_fpn_backbone
+  RESNETS:
+    OUT_FEATURES: [res3, res4, res5]
+  FPN:
+    IN_FEATURES: [res3, res4, res5]
+  ANCHOR_GENERATOR:
+    # The usual ones, scaled from 800 to 512 pixels.
+    SIZES: [[20, 25, 32], [40, 50, 64], [80, 101, 127], [160, 202, 254], [320, 403, 508]]
+  RETINANET:
+    SMOOTH_L1_LOSS_BETA: 0.0
+    SCORE_THRESH_TEST: 0.01
+SOLVER:
+  BASE_LR: 0.0005
+  RESNET_LR_FACTOR: 0.3

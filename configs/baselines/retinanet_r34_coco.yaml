@@ -1,0 +1,7 @@
+_BASE_: ../base/retinanet.yaml
+MODEL:
+  WEIGHTS: hf://timm/resnet34.tv_in1k
+  RESNETS:
+    DEPTH: 34
+    RES2_OUT_CHANNELS: 64
+OUTPUT_DIR: output/retinanet_r34_coco
