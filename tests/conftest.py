@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from denet_d2.data.shapes import write_shapes
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +16,11 @@ def real_data():
     if "DETECTRON2_DATASETS" not in os.environ:
         pytest.skip("DETECTRON2_DATASETS is not set")
     return Path(os.environ["DETECTRON2_DATASETS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A small generated dataset in YOLO's layout."""
+    folder = tmp_path_factory.mktemp("shapes")
+    write_shapes(folder, {"train": 24, "val": 6, "test": 5})
+    return folder

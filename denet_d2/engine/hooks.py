@@ -11,8 +11,6 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter
 
-from .trainer import READ_PERIOD
-
 logger = logging.getLogger(__name__)
 
 # The most work that a crash can lose, however slow the steps are.
@@ -70,6 +68,7 @@ class Evaluate(HookBase):
             self.after_train()
 
     def after_train(self) -> None:
+        self.trainer.read_losses()
         results = flatten_results_dict(self.evaluate())
         self.trainer.storage.put_scalars(**results, smoothing_hint=False)
         comm.synchronize()
@@ -87,7 +86,7 @@ class WriteMetrics(HookBase):
             epoch=trainer.epoch, seconds=trainer.seconds, smoothing_hint=False
         )
         # A writer takes each step once, and the last one still awaits its evaluation.
-        if trainer.steps_done % READ_PERIOD == 0 and not trainer.finished:
+        if not trainer.unread_losses and not trainer.finished:
             for writer in self.writers:
                 writer.write()
 

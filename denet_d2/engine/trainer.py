@@ -74,7 +74,7 @@ class Trainer(TrainerBase):
         self.store = CheckpointStore(cfg.OUTPUT_DIR)
         self.images_per_pass = cfg.SOLVER.IMS_PER_PASS
         self.steps_done, self.progress, self._seconds_before = 0, 0.0, 0.0
-        self._unread: list[dict[str, Tensor]] = []
+        self.unread_losses: list[dict[str, Tensor]] = []
 
     @property
     def finished(self) -> bool:
@@ -157,7 +157,7 @@ class Trainer(TrainerBase):
             group["lr"] = group["base_lr"] * factor
 
         self.optimizer.zero_grad()
-        self._unread.append(self._accumulate_gradients(batch))
+        self.unread_losses.append(self._accumulate_gradients(batch))
         self.scaler.unscale_(self.optimizer)
         clip_gradients(self.cfg.SOLVER, list(self.model.parameters()))
         self.scaler.step(self.optimizer)
@@ -180,11 +180,11 @@ class Trainer(TrainerBase):
 
     def read_losses(self) -> None:
         """Move the losses since the last call into the event storage. All processes call it."""
-        if not self._unread:
+        if not self.unread_losses:
             return
-        names = list(self._unread[0])
-        own = torch.stack([loss for step in self._unread for loss in step.values()]).tolist()
-        self._unread = []
+        names = list(self.unread_losses[0])
+        own = torch.stack([loss for step in self.unread_losses for loss in step.values()]).tolist()
+        self.unread_losses = []
         steps = np.mean(comm.all_gather(own), axis=0).reshape(-1, len(names))
         for step, losses in enumerate(steps, self.steps_done - len(steps) + 1):
             if not np.isfinite(losses).all():

@@ -31,9 +31,14 @@ def score(records: Sequence[Record], detections: list[Instances], classes: list[
     evaluator.reset()
     evaluator.process(records, [{"instances": found} for found in detections])
     results = {k: None if math.isnan(v) else v for k, v in evaluator.evaluate()["bbox"].items()}
+    images = [match(record, found) for record, found in zip(records, detections, strict=True)]
+    present = {classes[index] for image in images for index in image.object_classes.tolist()}
     return Scores(
         {name: results[name] for name in METRICS},
         # Detectron2 lists the classes only if there are several, and detections.
-        {name: results.get(f"AP-{name}", results["AP"]) for name in classes},
-        [match(record, found) for record, found in zip(records, detections, strict=True)],
+        {
+            name: results.get(f"AP-{name}", results["AP"]) if name in present else None
+            for name in classes
+        },
+        images,
     )

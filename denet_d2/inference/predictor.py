@@ -57,7 +57,7 @@ class Predictor:
 
     def __call__(self, images: Source | Sequence[Source]) -> Any:
         """One `Instances` for one image, and a list of them for a list."""
-        if isinstance(images, Source):
+        if isinstance(images, Source) or not isinstance(images, Iterable):
             return self._detect([self._prepare(images)])[0]
         results = []
         for result in self.stream(images):

@@ -81,9 +81,12 @@ def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
     probs = maps.logits[0].sigmoid().permute(1, 2, 0).cpu().numpy()
     colors = np.array([ImageColor.getrgb(color) for color in CORNER_COLORS.values()], np.float32)
     zoom = scale * generator.stride
-    glow = cv2.resize(probs / probs.max() @ colors, None, None, zoom, zoom, cv2.INTER_CUBIC)
+    # Early in training the maps are high everywhere, so only what stands out glows.
+    rise = (probs - np.median(probs)).clip(0)
+    light = ((rise / max(rise.max(), 1e-12))[..., None] ** 2 * colors).max(2)
+    glow = cv2.resize(light, None, None, zoom, zoom, cv2.INTER_CUBIC)
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
-    heat = (0.4 * grey + 1.3 * glow[: len(pixels), : pixels.shape[1]]).clip(0, 255)
+    heat = (0.4 * grey + 1.5 * glow[: len(pixels), : pixels.shape[1]]).clip(0, 255)
 
     count = min(max(2 * len(image.object_classes), 5), MOST_PROPOSALS)
     boxes = rois.boxes[0, rois.valid[0]][:count].cpu().numpy() * scale

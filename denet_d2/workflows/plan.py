@@ -26,7 +26,8 @@ from ..files import write_atomically
 logger = logging.getLogger(__name__)
 
 OPTIONS_FILE = "options.json"
-SIZE_STEP, LARGEST_SIZE = 32, 4096
+# At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
+SIZES = range(96, 4097, 32)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
@@ -53,8 +54,10 @@ class TrainingOptions:
         for name, length in {"--epochs": self.epochs, "--minutes": self.minutes}.items():
             if length is not None and not 0 < length < math.inf:
                 raise UserError(f"{name} must be more than 0.")
-        if self.size is not None and (self.size % SIZE_STEP or not 64 <= self.size <= LARGEST_SIZE):
-            raise UserError(f"--size must be a multiple of {SIZE_STEP}, from 64 to {LARGEST_SIZE}.")
+        if self.size is not None and self.size not in SIZES:
+            raise UserError(
+                f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
+            )
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / OPTIONS_FILE, json.dumps(asdict(self), indent=2))

@@ -1,0 +1,46 @@
+import logging
+import shutil
+import sys
+
+import pytest
+from small import NARROW
+
+from denet_d2.cli import main
+from denet_d2.workflows.plan import TrainingOptions
+from denet_d2.workflows.training import train
+
+AWKWARD_CLASSES = ["<script>alert(1)</script>", "$\\bad$ [red]", "треугольник"]
+
+
+@pytest.fixture
+def denet(monkeypatch, capsys):
+    """Runs the command line, and returns its exit status, output and messages."""
+    logger = logging.getLogger("denet_d2")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["denet", *map(str, args)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def awkward(shapes, tmp_path_factory):
+    """The shapes, under names that markup would swallow."""
+    folder = shutil.copytree(shapes, tmp_path_factory.mktemp("data") / "<b>shapes")
+    (folder / "classes.txt").write_text("\n".join(AWKWARD_CLASSES), encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(awkward, tmp_path_factory):
+    """The folder of a model that has learnt the shapes from random weights."""
+    out = tmp_path_factory.mktemp("run")
+    wider = "MODEL.DENET.HEAD.FEATURES", "16", "MODEL.DENET.HEAD.FC_DIMS", "(128,)"
+    fast = "SOLVER.BASE_LR", "0.003", "SOLVER.AMP.ENABLED", "True"
+    train(awkward, out, TrainingOptions(size=96, epochs=60, overrides=(*NARROW, *wider, *fast)))
+    return out

@@ -1,0 +1,166 @@
+"""denet inspect, train, eval and demo."""
+
+import html
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from small import NARROW
+
+from denet_d2.checkpoint import read_info
+from denet_d2.cli import commands
+from denet_d2.evaluation.scoring import Scores
+from denet_d2.reports.history import read_history
+from denet_d2.workflows import demo, validation
+from denet_d2.workflows.evaluation import match_classes
+from denet_d2.workflows.plan import TrainingOptions, plan, settle
+
+BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
+
+
+def scores_of(denet, *args):
+    status, output, _ = denet("eval", *args, "--json")
+    assert status == 0
+    return json.loads(output)
+
+
+def test_inspect(denet, awkward):
+    classes = (awkward / "classes.txt").read_text(encoding="utf-8").splitlines()
+    summary = json.loads(denet("inspect", awkward, "--json")[1])
+    assert summary["classes"] == classes
+    assert {name: s["images"] for name, s in summary["splits"].items()} == {
+        "train": 24,
+        "val": 6,
+        "test": 5,
+    }
+    status, output, messages = denet("inspect", awkward, "--size", 96)
+    assert status == 0 and all(name in output for name in classes) and "too small" in messages
+
+
+def test_the_model_learns_and_the_best_one_is_kept(denet, run, awkward):
+    assert scores_of(denet, run, awkward, "--split", "train")["AP50"] > 50
+    best = max(row["AP"] for row in read_history(run) if "AP" in row)
+    assert scores_of(denet, run, awkward, "--split", "valid")["AP"] == pytest.approx(best)
+    assert scores_of(denet, run / "model.safetensors", awkward)["split"] == "test"
+
+
+def test_a_worse_model_does_not_replace_a_better_one(denet, shapes, tmp_path, monkeypatch):
+    score, aps, saved = validation.score, iter([30.0, 10.0]), []
+
+    def staged(*args):
+        scores = score(*args)
+        return Scores(scores.metrics | {"AP": next(aps)}, scores.class_ap, scores.images)
+
+    save = validation.save_model
+    monkeypatch.setattr(validation, "score", staged)
+    monkeypatch.setattr(validation, "save_model", lambda *args: saved.append(save(*args)))
+    status, output, _ = denet("train", shapes, "--out", tmp_path, *BRIEFLY)
+    assert status == 0 and "AP 30.0" in output and len(saved) == 1 and not list(aps)
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(run):
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "<b>shapes" not in page
+    assert all(name in html.unescape(page) for name in [*read_info(run).classes, "<b>shapes"])
+    links = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(links) == 3 + 2 * (6 + 4) and all(link.startswith("data:image/") for link in links)
+
+
+def test_eval_reads_the_current_labels_and_matches_classes_by_name(denet, run, awkward, tmp_path):
+    data = shutil.copytree(awkward, tmp_path / "data")
+    before = scores_of(denet, run, data)
+    names = (data / "classes.txt").read_text(encoding="utf-8").splitlines()
+    (data / "classes.txt").write_text("\n".join(names[::-1]), encoding="utf-8")
+    assert scores_of(denet, run, data)["AP"] < before["AP"]
+    for labels in data.glob("*/labels/*.txt"):
+        rows = labels.read_text().splitlines()
+        labels.write_text("\n".join(f"{2 - int(row[0])}{row[1:]}" for row in rows))
+    assert scores_of(denet, run, data)["per_class"] == pytest.approx(before["per_class"])
+
+
+def test_class_names_match_across_case_unless_that_is_ambiguous():
+    assert match_classes(["Cat", "dog", "Dog", "owl"], ["dog", "cat"]) == [1, 0, -1, -1]
+
+
+def test_a_run_is_never_overwritten_and_resumes_with_its_options(denet, shapes, tmp_path):
+    assert denet("train", shapes, "--out", tmp_path, "--resume", *BRIEFLY)[0] == 0
+    model = (tmp_path / "model.safetensors").read_bytes()
+    status, _, messages = denet("train", shapes, "--out", tmp_path, *BRIEFLY)
+    assert status == 2 and "--resume" in messages
+    assert (tmp_path / "model.safetensors").read_bytes() == model
+    assert denet("train", shapes, "--out", tmp_path, "--resume", "--epochs", 1)[0] == 0
+    assert torch.load(tmp_path / "model_final.pth")["iteration"] == 2
+    assert read_info(tmp_path).cfg.INPUT.MIN_SIZE_TEST == 96
+
+
+def test_fine_tuning_on_other_classes_without_a_validation_split(denet, run, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data", ignore=shutil.ignore_patterns("val", "test"))
+    files = sorted(data.rglob("*"))
+    status, _, messages = denet(
+        "train", data, "--out", tmp_path / "out", "--model", run, "--epochs", 0.1
+    )
+    assert (
+        status == 0 and "start afresh" in messages and "2 images of train are held out" in messages
+    )
+    info = read_info(tmp_path / "out")
+    assert (info.classes, info.cfg.INPUT.MIN_SIZE_TEST) == (["box", "disc", "triangle"], 96)
+    assert sorted(data.rglob("*")) == files
+
+
+@pytest.mark.parametrize("model", ["denet34_skip", "faster_rcnn_r18", "retinanet_r18"])
+def test_other_models_work_in_every_command(denet, shapes, tmp_path, model):
+    assert denet("train", shapes, "--out", tmp_path, "--model", model, *BRIEFLY)[0] == 0
+    assert 0 <= scores_of(denet, tmp_path, shapes)["AP"] <= 100
+    assert len(denet("predict", tmp_path, shapes / "test", "--json")[1].splitlines()) == 5
+
+
+def test_the_demo_trains_scores_and_draws(denet, tmp_path, monkeypatch):
+    brief = TrainingOptions(size=96, epochs=0.04, overrides=tuple(NARROW))
+    monkeypatch.setattr(demo, "TrainingOptions", lambda **_: brief)
+    status, output, _ = denet("demo", "--out", tmp_path)
+    assert status == 0 and "triangle" in output and (tmp_path / "report.html").is_file()
+    assert len(list((tmp_path / "detections").glob("*.jpg"))) == demo.PICTURES
+
+
+def test_minutes_count_from_the_start_of_the_process(denet, shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "process_start", lambda: 1.0)
+    status, _, messages = denet(
+        "train", shapes, "--out", tmp_path, "--minutes", 60, "--size", 96, *NARROW
+    )
+    assert status == 2 and "no time to train" in messages
+
+
+def test_the_plan_follows_the_data_and_the_device(tmp_path):
+    def planned(side, images, *overrides):
+        box = {"bbox": [0, 0, side, side]}
+        options = settle(
+            TrainingOptions(overrides=overrides),
+            [{"height": 640, "width": 640, "annotations": [box]}],
+        )
+        cfg = plan(options, images, 7, tmp_path)
+        assert cfg.MODEL.ROI_HEADS.NUM_CLASSES == 7
+        return options.model, cfg.INPUT.MAX_SIZE_TEST, cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.EPOCHS
+
+    cpu, gpu = ("MODEL.DEVICE", "cpu"), ("MODEL.DEVICE", "cuda")
+    assert planned(100, 200, *cpu) == ("denet18_plus", 320, 8, 60)
+    assert planned(10, 5000, *cpu) == ("denet18_plus", 416, 8, 36)
+    assert planned(100, 5000, *gpu) == ("denet34_plus", 512, 32, 36)
+    assert planned(17, 5000, *gpu, "SOLVER.IMS_PER_BATCH", "4") == ("denet34_plus", 640, 4, 36)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["--model", "yolo"], "denet18_plus"),
+        (["--size", 100], "multiple of 32"),
+        (["--epochs", 0], "more than 0"),
+        (["--epochs", 1, "--minutes", 1], "not both"),
+        (["--train-split", "x"], "only: train, val, test"),
+        (["SOLVER.LR", 1], "no setting SOLVER.LR"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_one_message(denet, shapes, tmp_path, args, words):
+    status, output, messages = denet("train", shapes, "--out", tmp_path, *args)
+    assert (status, output) == (2, "") and words in messages.splitlines()[-1]

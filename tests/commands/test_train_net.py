@@ -1,0 +1,66 @@
+"""train_net.py, run as users run it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import torch
+import torchvision
+from small import NARROW, ROOT
+
+TINY_INPUT = ["INPUT.MIN_SIZE_TRAIN", "(64,)", "INPUT.MAX_SIZE_TEST", "64"]
+
+
+def train_net(*args, **variables):
+    command = [sys.executable, "train_net.py", *map(str, args)]
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+def test_train_resume_and_evaluate(shapes, tmp_path):
+    config = "--config-file", "configs/denet34_skip_coco.yaml", "--register", "mine", shapes
+    data = "DATASETS.TRAIN", "('mine_train',)", "DATASETS.TEST", "('mine_val',)"
+    settings = *NARROW, *TINY_INPUT, *data, "SOLVER.IMS_PER_BATCH", 12, "OUTPUT_DIR", tmp_path
+
+    first = train_net(*config, *settings, "SOLVER.EPOCHS", 1)
+    assert first.returncode == 0, first.stderr
+    assert "Traceback" not in first.stderr
+    refused = train_net(*config, *settings, "SOLVER.EPOCHS", 2)
+    assert refused.returncode == 2 and "--resume" in refused.stderr
+    assert train_net(*config, "--resume", *settings, "SOLVER.EPOCHS", 2).returncode == 0
+    rows = [json.loads(line) for line in (tmp_path / "metrics.json").read_text().splitlines()]
+    assert [row["iteration"] for row in rows if "bbox/AP" in row and "total_loss" in row] == [1, 3]
+
+    model = tmp_path / "model.safetensors"
+    from_file = "--config-file", model, *config[2:], "--eval-only", *data, "OUTPUT_DIR", tmp_path
+    for arguments in (from_file, (*config, "--eval-only", "--resume", *settings)):
+        evaluation = train_net(*arguments)
+        assert evaluation.returncode == 0 and "AP,AP50" in evaluation.stdout, evaluation.stderr
+
+
+def test_missing_data_gives_one_message(tmp_path):
+    result = train_net(
+        *("--config-file", "configs/denet101_skip_coco.yaml", "OUTPUT_DIR", tmp_path),
+        DETECTRON2_DATASETS=str(tmp_path),
+    )
+    assert result.returncode == 2 and "Traceback" not in result.stderr
+    assert f"{tmp_path}/coco/annotations/instances_train2017.json" in result.stderr
+
+
+def test_denet101_skip_reaches_its_batch_of_128_on_coco(real_data, tmp_path):
+    torch.save(
+        torchvision.models.resnet101(zero_init_residual=True).state_dict(), tmp_path / "r.pth"
+    )
+    result = train_net(
+        *("--config-file", "configs/denet101_skip_coco.yaml", "MODEL.WEIGHTS", tmp_path / "r.pth"),
+        *(*TINY_INPUT, "MODEL.DENET.HEAD.ROIS_PER_IMAGE", 32, "MODEL.DENET.SEARCH.MAX_BOXES", 32),
+        *("SOLVER.MAX_ITER", 1, "OUTPUT_DIR", tmp_path),
+        DETECTRON2_DATASETS=str(real_data),
+    )
+    assert result.returncode == 0, result.stderr
+    assert (
+        "batches of 128 in passes of" in result.stdout
+        and "Results on coco_2017_val" in result.stdout
+    )

@@ -1,0 +1,177 @@
+"""ImageNet weights, model files and strict loading."""
+
+import json
+
+import pytest
+import torch
+import torchvision
+from detectron2.checkpoint import DetectionCheckpointer
+from safetensors.torch import load_file, save_file
+from small import lively_model, small_config
+
+from denet_d2.checkpoint import ModelInfo, load_weights, read_info, save_model
+from denet_d2.checkpoint.imagenet import download, hub_name
+from denet_d2.checkpoint.model_file import read_description
+from denet_d2.errors import UserError
+from denet_d2.modeling.build import build_detector
+
+CLASSES = ["a", "b", "c"]
+
+
+def random_resnet(depth):
+    torch.manual_seed(0)
+    resnet = getattr(torchvision.models, f"resnet{depth}")(zero_init_residual=True)
+    for name, tensor in resnet.state_dict().items():
+        if tensor.dim() == 1:
+            tensor += torch.rand_like(tensor) / (1 if "var" in name else 5)
+    return resnet.eval()
+
+
+def detector(depth=18, *overrides, name="denet34_skip"):
+    width = "64" if depth < 50 else "256"
+    resnet = "MODEL.RESNETS.DEPTH", str(depth), "MODEL.RESNETS.RES2_OUT_CHANNELS", width
+    return build_detector(small_config(name, *resnet, *overrides)).eval()
+
+
+@torch.no_grad()
+def assert_same_features(model, resnet):
+    pixels = torch.randn(1, 3, 64, 96)
+    expected = torch.nn.Sequential(*list(resnet.children())[:-2])(pixels)
+    assert expected.std() > 0.01
+    actual = model.backbone.bottom_up(pixels)["res5"]
+    torch.testing.assert_close(actual, expected, atol=1e-4 * expected.max().item(), rtol=0)
+
+
+@pytest.mark.parametrize(("depth", "suffix"), [(34, "pth"), (101, "pth"), (50, "safetensors")])
+def test_a_local_resnet_gives_torchvisions_features(tmp_path, depth, suffix):
+    resnet, model, path = random_resnet(depth), detector(depth), tmp_path / f"resnet.{suffix}"
+    (torch.save if suffix == "pth" else save_file)(resnet.state_dict(), path)
+    load_weights(model, str(path), CLASSES, for_training=True)
+    assert_same_features(model, resnet)
+
+
+@pytest.fixture(scope="module")
+def hub_resnet():
+    try:
+        path = download("timm/resnet18.tv_in1k")
+    except UserError as error:
+        pytest.skip(str(error))
+    resnet = torchvision.models.resnet18().eval()
+    resnet.load_state_dict(load_file(path))
+    return resnet
+
+
+@pytest.mark.parametrize("name", ["denet18_plus", "faster_rcnn_r18", "retinanet_r18"])
+def test_hub_weights_load_by_name(hub_resnet, name):
+    model = detector(name=name)
+    load_weights(model, "timm/resnet18.tv_in1k", CLASSES, for_training=True)
+    assert_same_features(model, hub_resnet)
+
+
+def test_detectron2s_checkpointer_loads_hub_weights(hub_resnet, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    model = detector()
+    DetectionCheckpointer(model).load("hf://timm/resnet18.tv_in1k")
+    assert_same_features(model, hub_resnet)
+
+
+def test_paths_are_not_taken_for_hub_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "weights").mkdir()
+    assert not any(map(hub_name, ["output/model_final.pth", "weights/r34", "/a/b", "a/b/c", "./a"]))
+
+
+def test_an_unreachable_hub_says_what_to_put_where(monkeypatch):
+    def unreachable(*args):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    with pytest.raises(UserError, match=r"timm/resnet101.tv_in1k/resolve.*MODEL.WEIGHTS"):
+        load_weights(detector(), "hf://timm/resnet101.tv_in1k", CLASSES, for_training=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda t: t.pop("layer3.0.conv1.weight"), "1 missing.*res4.0.conv1.weight"),
+        (lambda t: t.pop("bn1.running_var"), "1 missing.*stem.conv1.norm.running_var"),
+        (lambda t: t.update({"conv1.weight": torch.ones(64, 1, 7, 7)}), "1 of another shape"),
+        (lambda t: t.update(random_resnet(34).state_dict()), "unused.*res2.2"),
+    ],
+)
+def test_a_resnet_that_does_not_fit_is_an_error(tmp_path, change, words):
+    tensors = random_resnet(18).state_dict()
+    change(tensors)
+    torch.save(tensors, tmp_path / "resnet.pth")
+    model = detector(18, "MODEL.BACKBONE.FREEZE_AT", "2")
+    with pytest.raises(UserError, match=words):
+        load_weights(model, str(tmp_path / "resnet.pth"), CLASSES, for_training=True)
+
+
+def test_settings_that_would_spoil_imagenet_features_are_errors(tmp_path):
+    path = str(tmp_path / "resnet.pth")
+    torch.save(random_resnet(50).state_dict(), path)
+    for key, value in [("MODEL.RESNETS.STRIDE_IN_1X1", "True"), ("MODEL.PIXEL_STD", "[1.,1.,1.]")]:
+        with pytest.raises(UserError, match=key):
+            load_weights(detector(50, key, value), path, CLASSES, for_training=True)
+    with pytest.raises(UserError, match="not a trained detector"):
+        load_weights(detector(50), path, CLASSES)
+
+
+@pytest.fixture(params=["denet34_skip", "denet18_plus", "faster_rcnn_r18", "retinanet_r18"])
+def saved(request, tmp_path):
+    cfg = small_config(
+        request.param, "OUTPUT_DIR", "/home/private", "MODEL.WEIGHTS", "/home/private"
+    )
+    model, path = lively_model(cfg), tmp_path / "model.safetensors"
+    save_model(path, model, ModelInfo(cfg, CLASSES, 0.25))
+    return cfg, model, path
+
+
+def test_a_model_file_rebuilds_the_model_and_holds_no_paths(saved):
+    cfg, model, path = saved
+    info = read_info(path.parent)
+    assert (info.classes, info.threshold) == (CLASSES, 0.25)
+    assert (info.cfg.MODEL.DENET, info.cfg.INPUT) == (cfg.MODEL.DENET, cfg.INPUT)
+    assert "private" not in json.dumps(read_description(path))
+    info.cfg.MODEL.DEVICE = "cpu"
+    rebuilt = build_detector(info.cfg)
+    load_weights(rebuilt, info.cfg.MODEL.WEIGHTS, CLASSES)
+    torch.testing.assert_close(rebuilt.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("classes", [["c", "b", "a"], ["x"]])
+def test_other_classes_restart_only_the_class_layers(saved, classes, caplog):
+    cfg, model, path = saved
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = cfg.MODEL.RETINANET.NUM_CLASSES = len(classes)
+    tuned = build_detector(cfg)
+    with pytest.raises(UserError, match="other classes"):
+        load_weights(tuned, str(path), classes)
+    load_weights(tuned, str(path), classes, for_training=True)
+    old = model.state_dict()
+    fresh = {
+        n.split(".")[-2] for n, tensor in tuned.state_dict().items() if not tensor.equal(old[n])
+    }
+    layers = [
+        {"class_logits"},
+        {"class_logits", "class_map"},
+        {"cls_score", "bbox_pred"},
+        {"cls_score"},
+    ]
+    assert fresh in layers
+    assert "class layers start afresh" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["pth", "safetensors"])
+def test_a_truncated_file_is_an_error(tmp_path, suffix):
+    path = tmp_path / f"resnet.{suffix}"
+    (torch.save if suffix == "pth" else save_file)({"layer1.x": torch.ones(1000)}, path)
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(UserError, match="damaged"):
+        load_weights(detector(), str(path), CLASSES, for_training=True)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    save_file({}, tmp_path / "model.safetensors", {"denet_d2": '{"format_version": 99}'})
+    with pytest.raises(UserError, match="Upgrade"):
+        read_info(tmp_path)

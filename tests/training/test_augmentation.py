@@ -1,0 +1,89 @@
+import cv2
+import numpy as np
+import pytest
+from detectron2.data.transforms import ResizeShortestEdge
+from detectron2.structures import BoxMode
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageEnhance
+from small import small_config
+
+from denet_d2.data import InferenceMapper, TrainingMapper
+from denet_d2.data.pixels import change_colors
+from denet_d2.data.windows import draw_window, inception_window, visible_share
+from denet_d2.errors import UserError
+
+
+def white_box(path, width, height):
+    box = [width // 4, height // 8, width * 5 // 8, height * 3 // 4]
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[box[1] : box[3], box[0] : box[2]] = 255
+    Image.fromarray(pixels).save(path, quality=95)
+    annotation = {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": 2}
+    return {"file_name": str(path), "width": width, "height": height, "annotations": [annotation]}
+
+
+@pytest.mark.parametrize("name", ["denet34", "denet18_plus"])
+@pytest.mark.parametrize(
+    ("file", "size"), [("a.png", (50, 90)), ("b.png", (700, 400)), ("c.jpg", (1600, 1200))]
+)
+def test_boxes_follow_their_pixels(tmp_path, name, file, size):
+    record = white_box(tmp_path / file, *size)
+    mapper = TrainingMapper.from_config(small_config(name, "INPUT.AUGMENT.COLOR", "0", size=96))
+    left_edges = []
+    for seed in range(30):
+        inputs = mapper(record, np.random.default_rng(seed))
+        x, y, width, height = cv2.boundingRect((inputs["image"][0].numpy() > 127).astype(np.uint8))
+        (box,) = inputs["instances"].gt_boxes.tensor.numpy()
+        np.testing.assert_allclose(box.clip(0, 96), [x, y, x + width, y + height], atol=0.7)
+        assert inputs["instances"].gt_classes.tolist() == [2]
+        left_edges.append(box[0])
+    assert np.ptp(left_edges) > 20
+    assert (min(left_edges) < 0) == (name == "denet34")
+
+
+def test_crowds_are_left_out_and_difficult_objects_are_a_choice(tmp_path):
+    record = white_box(tmp_path / "a.png", 64, 64)
+    record["annotations"] += [
+        record["annotations"][0] | {flag: 1} for flag in ("iscrowd", "difficult")
+    ]
+    for use, count in [("True", 2), ("False", 1)]:
+        mapper = TrainingMapper.from_config(small_config("denet34", "INPUT.USE_DIFFICULT", use))
+        assert len(mapper(record)["instances"]) == count
+
+
+def test_labels_for_another_size_are_an_error(tmp_path):
+    record = white_box(tmp_path / "a.png", 64, 48) | {"width": 48, "height": 64}
+    for mapper in (TrainingMapper, InferenceMapper):
+        with pytest.raises(UserError, match=r"a\.png is 64×48"):
+            mapper.from_config(small_config("denet34"))(record)
+
+
+@given(st.integers(0, 10_000))
+def test_the_papers_window_is_a_crop_that_shows_an_object(seed):
+    boxes = np.array([[0.0, 0, 20, 20]])
+    window = draw_window(inception_window, 200, 100, boxes, np.random.default_rng(seed))
+    width, height = window[2:] - window[:2]
+    assert 0.08 <= width * height / 200**2 <= 1 and 3 / 4 <= width / height <= 4 / 3
+    assert visible_share(boxes, window)[0] >= 0.5
+
+
+@given(st.integers(0, 10_000))
+def test_colour_changes_agree_with_pillow(seed):
+    pixels = np.random.default_rng(seed).integers(90, 140, (8, 8, 3), dtype=np.uint8)
+    image, factors = Image.fromarray(pixels), np.random.default_rng(seed).uniform(0.6, 1.4, 3)
+    changes = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
+    for change, factor in zip(changes, factors, strict=True):
+        image = change(image).enhance(factor)
+    ours = change_colors(pixels, 0.4, np.random.default_rng(seed))
+    np.testing.assert_allclose(ours.astype(int), np.array(image), atol=4)
+
+
+@given(st.integers(20, 300), st.integers(20, 300), st.sampled_from([(64, 64), (80, 133)]))
+def test_the_test_size_is_detectron2s(height, width, sizes):
+    pixels = np.zeros((height, width, 3), np.uint8)
+    stock = ResizeShortestEdge(*sizes, sample_style="choice").get_transform(pixels)
+    image = InferenceMapper(*sizes, "RGB").prepare(pixels)["image"]
+    # They may round a side of exactly half a pixel differently.
+    np.testing.assert_allclose(image.shape[1:], (stock.new_h, stock.new_w), atol=1)
+    assert max(image.shape[1:]) == max(stock.new_h, stock.new_w) or sizes[0] != sizes[1]

@@ -1,0 +1,183 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+import torch
+from detectron2.engine.hooks import CallbackHook
+from detectron2.utils import comm
+from small import small_config
+
+from denet_d2.checkpoint import CheckpointStore
+from denet_d2.config import load_config
+from denet_d2.data import register_dataset
+from denet_d2.data.loaders import TrainingSamples
+from denet_d2.engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, memory, schedule
+from denet_d2.engine.schedule import base_rate, rate_factor, total_steps
+from denet_d2.errors import UserError
+from denet_d2.evaluation import evaluate_datasets
+
+
+def build_trainer(data, out, *overrides, name="denet18_plus", resume=False, limit=None):
+    register_dataset("shapes", data)
+    datasets = "DATASETS.TRAIN", "('shapes_train',)", "DATASETS.TEST", "('shapes_test',)"
+    short = "SOLVER.MAX_ITER", "4", "SOLVER.IMS_PER_BATCH", "4", "OUTPUT_DIR", str(out)
+    trainer = Trainer(small_config(name, *datasets, *short, *overrides), limit)
+    trainer.register_hooks([StopOnSignal(), SaveCheckpoints(0)])
+    trainer.resume_or_load(resume)
+    return trainer
+
+
+def test_the_papers_schedule_is_in_epochs_and_a_given_length_scales_it():
+    for overrides, steps in [([], 900), (["SOLVER.MAX_ITER", "90"], 90)]:
+        solver = load_config("denet34_voc.yaml", overrides).SOLVER
+        assert total_steps(solver, 1280) == steps
+        rates = [base_rate(solver) * rate_factor(solver, n, n / steps) for n in range(steps)]
+        assert rates == pytest.approx(np.repeat([0.1, 0.01, 0.001], steps // 3))
+
+
+def test_the_papers_rate_follows_the_batch_unless_one_is_given():
+    small_batch = ["SOLVER.IMS_PER_BATCH", "16"]
+    assert base_rate(load_config("denet34_voc.yaml", small_batch).SOLVER) == 0.0125
+    given = load_config("denet34_voc.yaml", [*small_batch, "SOLVER.BASE_LR", "0.003"])
+    assert base_rate(given.SOLVER) == 0.003
+
+
+def test_warm_up_takes_at_most_a_tenth_of_the_run():
+    solver = load_config("denet34_plus_voc.yaml").SOLVER
+    for steps, peak in [(100, 10), (10_000, 199)]:
+        assert np.argmax([rate_factor(solver, n, n / steps) for n in range(steps)]) == peak
+
+
+def test_a_time_limit_keeps_its_reserve_and_continues_with_what_was_left(monkeypatch):
+    now = [1010]
+    monkeypatch.setattr(schedule.time, "time", lambda: now[0])
+    limit = TimeLimit(seconds=200, started=1000, reserve=10)
+    limit.begin(spent=100)
+    for now[0], progress in [(1010, 0.5), (1050, 0.75), (1090, 1), (2000, 1)]:
+        assert limit.progress() == progress
+
+
+def test_each_epoch_has_every_image_once_in_a_new_order():
+    samples = TrainingSamples([{"id": n} for n in range(9)], lambda record, rng: record["id"], 0)
+    first, second = np.reshape([samples[position] for position in range(18)], (2, 9)).tolist()
+    assert sorted(first) == sorted(second) == list(range(9)) and first != second
+
+
+@pytest.mark.parametrize("name", ["denet34_skip", "denet18_plus"])
+def test_a_stopped_run_resumes_to_the_same_weights(shapes, tmp_path, name):
+    (tmp_path / "whole").mkdir()
+    whole = build_trainer(shapes, tmp_path / "whole", name=name)
+    whole.train()
+    broken = build_trainer(shapes, tmp_path, name=name)
+
+    def terminate(trainer):
+        if trainer.iter == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    broken.register_hooks([CallbackHook(before_step=terminate)])
+    with pytest.raises(SystemExit):
+        broken.train()
+    (tmp_path / "model_0000002.pth").write_bytes(b"half a checkpoint")
+    resumed = build_trainer(shapes, tmp_path, "SEED", "-1", name=name, resume=True)
+    assert resumed.steps_done == 2
+    resumed.train()
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
+
+
+def test_resuming_takes_more_steps_but_no_other_model(shapes, tmp_path):
+    build_trainer(shapes, tmp_path, "SOLVER.MAX_ITER", "1").train()
+    for change in [("MODEL.DENET.HEAD.FEATURES", "4"), ("SOLVER.OPTIMIZER", "SGD")]:
+        with pytest.raises(UserError, match="another model or optimiser"):
+            build_trainer(shapes, tmp_path, *change, resume=True)
+    longer = build_trainer(shapes, tmp_path, "SOLVER.MAX_ITER", "2", resume=True)
+    longer.train()
+    assert (longer.start_iter, longer.steps_done) == (1, 2)
+
+
+def gradients_of_one_step(data, out, per_pass):
+    """With fixed RoIs and batch norm, the paper's gradient is the mean of its images'."""
+    one_step = "SOLVER.MAX_ITER", "1", "SOLVER.IMS_PER_BATCH", "6", "SOLVER.IMS_PER_PASS", per_pass
+    trainer = build_trainer(data, out, *one_step, name="denet34_skip")
+    for parameter in trainer.model.parameters():
+        parameter.data += 0.01 * torch.randn_like(parameter)
+    for module in trainer.model.modules():
+        module.training = not isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+    rois = torch.tensor([[[4.0, 4, 30, 30], [20, 10, 44, 30]]])
+    trainer.model.roi_heads.roi_sampler.forward = lambda _, __, sizes: rois.expand(len(sizes), 2, 4)
+    trainer.train()
+    return trainer, torch.cat(
+        [parameter.grad.flatten() for parameter in trainer.model.parameters()]
+    )
+
+
+def assert_close_gradients(actual, expected):
+    assert (actual - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_accumulation_gives_the_gradient_of_the_whole_batch(shapes, tmp_path):
+    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
+    assert_close_gradients(gradients_of_one_step(shapes, tmp_path, "2")[1], whole)
+
+
+def replica(rank, data, out):
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{out}/store", rank=rank, world_size=2)
+    comm._LOCAL_PROCESS_GROUP = torch.distributed.group.WORLD
+    trainer, gradients = gradients_of_one_step(data, out, "2")
+    torch.save(gradients, out / f"gradients{rank}")
+    evaluate_datasets(trainer.cfg, trainer.model)
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(shapes, tmp_path):
+    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
+    torch.multiprocessing.spawn(replica, (shapes, tmp_path), nprocs=2)
+    first, second = (torch.load(tmp_path / f"gradients{rank}") for rank in (0, 1))
+    assert first.equal(second)
+    assert_close_gradients(first, whole)
+    scored = torch.load(tmp_path / "inference/shapes_test/instances_predictions.pth")
+    assert sorted(image["image_id"] for image in scored) == [f"test{n:04d}" for n in range(5)]
+
+
+def test_passes_shrink_with_the_free_memory(shapes, tmp_path, monkeypatch):
+    trainer, fitting = build_trainer(shapes, tmp_path), []
+    probe = [trainer.samples[0], trainer.samples[1]]
+    for megabytes in (1, 400, 100_000):
+        monkeypatch.setattr(memory, "free_memory", lambda device, size=megabytes: size * 1e6)
+        fitting.append(memory.images_that_fit(trainer.model, probe, trainer.autocast()))
+    assert fitting[0] == 1 < fitting[1] < fitting[2] == memory.MOST_ON_CPU
+
+
+def test_a_diverged_run_stops_and_saves_nothing(shapes, tmp_path):
+    trainer = build_trainer(shapes, tmp_path, "SOLVER.BASE_LR", "1e30", name="denet34")
+    with pytest.raises(UserError, match=r"not finite.*SOLVER.BASE_LR"):
+        trainer.train()
+    assert not list(tmp_path.glob("*.pth"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (("MODEL.ROI_HEADS.NUM_CLASSES", "5"), "data has 3 classes"),
+        (("DATASETS.TEST", "('nothing',)"), "registered as 'nothing'"),
+        (("MODEL.DEVICE", "cuda:99"), "cuda:99"),
+        (("MODEL.WEIGHTS", "missing.pth"), "no weights at"),
+    ],
+)
+def test_faults_are_found_before_the_first_step(shapes, tmp_path, overrides, words):
+    with pytest.raises(UserError, match=words):
+        build_trainer(shapes, tmp_path, *overrides)
+
+
+def test_old_checkpoints_are_pruned_and_a_folder_serves_one_run(tmp_path):
+    store = CheckpointStore(tmp_path)
+    with store.claim(resume=False, option="--out"):
+        for iteration in range(5):
+            store.save({"iteration": iteration}, final=False)
+        with pytest.raises(UserError, match="Another process"), store.claim(True, "--out"):
+            pass
+    assert len(list(tmp_path.glob("*.pth"))) == 3
+    assert store.load_latest() == {"iteration": 4}
+    with pytest.raises(UserError, match="--resume"), store.claim(False, "--out"):
+        pass
