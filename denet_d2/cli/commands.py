@@ -1,6 +1,7 @@
 """The commands: each parses its arguments, calls one workflow and prints."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from ..data.datasets import summarize
 from ..errors import UserError
 from ..inference import Predictor
 from ..reports.page import REPORT_FILE
-from ..workflows import demo, evaluation, training
+from ..workflows import comparison, demo, evaluation, training
 from ..workflows.plan import TrainingOptions, default_size
 from ..workflows.prediction import FilePredictor
 from ..workflows.result_files import CocoIds, storing
@@ -28,11 +29,21 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. A GPU is used i
 Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]
 Split = Annotated[str | None, Option(help="The split to score. By default test, or else val.")]
 TrainSplit = Annotated[str | None, Option(help="The split to train on. By default train.")]
+ValSplit = Annotated[str | None, Option(help="The split that picks the best model. By default val.")]
+Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY VALUE]...", help="Config settings.")]
 
 
+def print_version(asked: bool) -> None:
+    if asked:
+        print(version("denet_d2"))
+        raise Exit
+
+
 @app.callback()
-def denet() -> None:
+def denet(
+    _: Annotated[bool, Option("--version", callback=print_version, help="Print the version.")] = False,
+) -> None:
     """Train and run DeNet object detectors."""
     output.show_messages()
 
@@ -54,17 +65,19 @@ def inspect(data: Data, size: Size = None, as_json: Json = False) -> None:
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the model, report and checkpoints.")],
-    overrides: Overrides = None,
+    overrides: ValSplit = Annotated[str | None, Option(help="The split that picks the best model. By default val.")]
+Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
+Overrides = None,
     model: Annotated[
         str | None,
         Option(help=f"A name such as denet34_plus, a config, or a {MODEL_FILE} to tune."),
     ] = None,
     size: Size = None,
-    epochs: Annotated[float | None, Option(help="Passes over the training images.")] = None,
+    epochs: Epochs = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
     train_split: TrainSplit = None,
-    val_split: Annotated[str | None, Option(help="Picks the best model. By default val.")] = None,
+    val_split: ValSplit = None,
 ) -> None:
     """Train a detector, keep its best weights and write a report."""
     options = TrainingOptions(
@@ -126,6 +139,28 @@ def predict(
             output.print_row(row)
     if failed:
         raise Exit(2)
+
+
+@app.command()
+def compare(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for the runs, the table and the plots.")],
+    model: Annotated[list[str], Option(help="NAME:MINUTES, or NAME with --epochs. Repeat it.")],
+    overrides: Overrides = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    train_split: TrainSplit = None,
+    val_split: ValSplit = None,
+    split: Split = None,
+    as_json: Json = False,
+) -> None:
+    """Train several models alike, and compare their accuracy and speed."""
+    options = TrainingOptions(None, size, epochs, None, train_split, val_split, tuple(overrides or ()))
+    rows = comparison.compare(data, out, model, options, split)
+    if as_json:
+        print(json.dumps(rows))
+    else:
+        output.print_table(comparison.COLUMNS, ([row[c] for c in comparison.COLUMNS] for row in rows))
 
 
 @app.command("demo")

@@ -59,6 +59,12 @@ class TrainingOptions:
                 f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
             )
 
+    def arguments(self) -> list[str]:
+        """The options as the command line takes them."""
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        del given["overrides"]
+        return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
+
     def save(self, folder: Path) -> None:
         write_atomically(folder / OPTIONS_FILE, json.dumps(asdict(self), indent=2))
 
