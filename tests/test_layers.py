@@ -14,7 +14,7 @@ LAYERS = [
     ["data", "modeling"],
     ["ops"],
     ["config", "devices", "files"],
-    ["errors"],
+    ["errors", "_started"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -24,11 +24,15 @@ _LOCAL_KEYS = {"OUTPUT_DIR", "DATASETS", "MODEL.WEIGHTS", "MODEL.DEVICE"}
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What a model file says besides its weights. `threshold` is the default least score."""
+    """What a model file says besides its weights.
+
+    `threshold` is the default least score, and `trained_on` the training images' fingerprints.
+    """
 
     cfg: CfgNode
     classes: list[str]
     threshold: float = DEFAULT_THRESHOLD
+    trained_on: frozenset[str] = frozenset()
 
 
 def _changes(cfg: CfgNode, stock: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -50,10 +54,17 @@ def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
         "format_version": FORMAT_VERSION,
         "classes": info.classes,
         "threshold": info.threshold,
+        "trained_on": sorted(info.trained_on),
         "config": _changes(info.cfg, get_cfg()),
     }
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     write_atomically(path, save(tensors, {_KEY: json.dumps(description)}))
+
+
+def is_safetensors(path: str | Path) -> bool:
+    """Whatever its name: such a file starts with a length of 8 bytes and a JSON object."""
+    with Path(path).open("rb") as file:
+        return file.read(10)[8:] == b'{"'
 
 
 def read_description(path: str | Path) -> dict[str, Any] | None:
@@ -92,4 +103,5 @@ def read_info(path: str | Path) -> ModelInfo:
     cfg.merge_from_other_cfg(CfgNode(description["config"]))
     cfg.MODEL.WEIGHTS = str(file)
     class_count_node(cfg).NUM_CLASSES = len(description["classes"])
-    return ModelInfo(cfg, description["classes"], description["threshold"])
+    trained_on = frozenset(description["trained_on"])
+    return ModelInfo(cfg, description["classes"], description["threshold"], trained_on)

@@ -5,17 +5,18 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from detectron2.utils.file_io import PathManager
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ..errors import UserError
 from ..modeling.build import find_resnet
 from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
-from .model_file import read_description
+from .model_file import is_safetensors, read_description
 
 logger = logging.getLogger(__name__)
 
@@ -62,14 +63,20 @@ class _StrictLoader(DetectionCheckpointer):
         self.source, self.classes, self.for_training = source, classes, for_training
 
     def _load_file(self, filename: str) -> dict[str, Any]:
-        if filename.endswith(".safetensors"):
+        if is_safetensors(filename):
             return (read_description(filename) or {}) | {"model": load_file(filename)}
         try:
-            return super()._load_file(filename)
+            checkpoint = super()._load_file(filename)
         except Exception as error:  # what unpickling raises depends on the damage
             raise UserError(
                 f"{self.source} is damaged, or holds more than weights ({type(error).__name__})."
             ) from error
+        # timm, MMDetection and Lightning keep the tensors under this key.
+        tensors = checkpoint["model"] = checkpoint["model"].get("state_dict", checkpoint["model"])
+        if not all(isinstance(value, Tensor | np.ndarray) for value in tensors.values()):
+            raise UserError(f"{self.source} holds neither a state dict nor a checkpoint we know.")
+        consume_prefix_in_state_dict_if_present(tensors, "module.")
+        return checkpoint
 
     def _load_model(self, checkpoint: dict[str, Any]) -> None:
         own = self.model.state_dict()
@@ -81,7 +88,6 @@ class _StrictLoader(DetectionCheckpointer):
             if not matched_loosely:
                 checkpoint["model"] = to_detectron2_names(checkpoint["model"], prefix)
         else:
-            consume_prefix_in_state_dict_if_present(checkpoint["model"], "module.")
             self._restart_class_layers(checkpoint, own)
 
         given = set(checkpoint["model"])

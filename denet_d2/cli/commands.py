@@ -5,9 +5,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
-import psutil
 from typer import Argument, Exit, Option, Typer
 
+from .._started import STARTED
 from ..checkpoint import MODEL_FILE
 from ..data import load_dataset
 from ..data.datasets import summarize
@@ -15,7 +15,8 @@ from ..errors import UserError
 from ..inference import Predictor
 from ..reports.page import REPORT_FILE
 from ..workflows import comparison, demo, evaluation, training
-from ..workflows.plan import TrainingOptions, default_size
+from ..workflows.options import TrainingOptions
+from ..workflows.plan import default_size
 from ..workflows.prediction import FilePredictor
 from ..workflows.result_files import CocoIds, storing
 from . import output
@@ -29,7 +30,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. A GPU is used i
 Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]
 Split = Annotated[str | None, Option(help="The split to score. By default test, or else val.")]
 TrainSplit = Annotated[str | None, Option(help="The split to train on. By default train.")]
-ValSplit = Annotated[str | None, Option(help="The split that picks the best model. By default val.")]
+ValSplit = Annotated[str | None, Option(help="Picks the best model. By default val.")]
 Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY VALUE]...", help="Config settings.")]
 
@@ -42,7 +43,9 @@ def print_version(asked: bool) -> None:
 
 @app.callback()
 def denet(
-    _: Annotated[bool, Option("--version", callback=print_version, help="Print the version.")] = False,
+    _: Annotated[
+        bool, Option("--version", callback=print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Train and run DeNet object detectors."""
     output.show_messages()
@@ -65,9 +68,7 @@ def inspect(data: Data, size: Size = None, as_json: Json = False) -> None:
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the model, report and checkpoints.")],
-    overrides: ValSplit = Annotated[str | None, Option(help="The split that picks the best model. By default val.")]
-Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
-Overrides = None,
+    overrides: Overrides = None,
     model: Annotated[
         str | None,
         Option(help=f"A name such as denet34_plus, a config, or a {MODEL_FILE} to tune."),
@@ -84,14 +85,9 @@ Overrides = None,
         model, size, epochs, minutes, train_split, val_split, tuple(overrides or ())
     )
     with output.ProgressBar() as bar:
-        best = training.train(data, out, options, resume, process_start(), [bar])
+        best = training.train(data, out, options, resume, STARTED, [bar])
     print(f"Best validation AP {best.ap:.1f}, AP50 {best.metrics['AP50'] or 0:.1f}")
     print(f"Model:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")
-
-
-def process_start() -> float:
-    """--minutes includes the seconds that Python takes to import PyTorch."""
-    return psutil.Process().create_time()
 
 
 @app.command("eval")
@@ -155,12 +151,16 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train several models alike, and compare their accuracy and speed."""
-    options = TrainingOptions(None, size, epochs, None, train_split, val_split, tuple(overrides or ()))
+    options = TrainingOptions(
+        None, size, epochs, None, train_split, val_split, tuple(overrides or ())
+    )
     rows = comparison.compare(data, out, model, options, split)
     if as_json:
         print(json.dumps(rows))
     else:
-        output.print_table(comparison.COLUMNS, ([row[c] for c in comparison.COLUMNS] for row in rows))
+        output.print_table(
+            comparison.COLUMNS, ([row[c] for c in comparison.COLUMNS] for row in rows)
+        )
 
 
 @app.command("demo")

@@ -27,6 +27,12 @@ def boxes_and_classes(annotations: list[Record]) -> tuple[np.ndarray, np.ndarray
     return np.array(boxes, dtype=float).reshape(-1, 4), np.array(classes, dtype=np.int64)
 
 
+def training_input(image: torch.Tensor, boxes: np.ndarray, classes: np.ndarray) -> Record:
+    gt_boxes, gt_classes = Boxes(torch.from_numpy(boxes)), torch.from_numpy(classes)
+    instances = Instances(tuple(image.shape[1:]), gt_boxes=gt_boxes, gt_classes=gt_classes)
+    return {"image": image, "instances": instances}
+
+
 def _to_tensor(rgb: np.ndarray, image_format: str) -> torch.Tensor:
     image = torch.from_numpy(rgb).permute(2, 0, 1)
     return image.flip(0) if image_format == "BGR" else image
@@ -97,14 +103,8 @@ class TrainingMapper:
         share = visible_share(boxes, window)
         kept = (share >= self.min_visible) & (share > 0)
         boxes = np.sort(boxes[kept].reshape(-1, 2, 2) * scale + shift, axis=1).reshape(-1, 4)
-        instances = Instances(
-            (self.size, self.size),
-            gt_boxes=Boxes(
-                torch.from_numpy(boxes.clip(0, self.size) if self.clip_boxes else boxes)
-            ),
-            gt_classes=torch.from_numpy(classes[kept]),
-        )
-        return {"image": _to_tensor(image, self.image_format), "instances": instances}
+        boxes = boxes.clip(0, self.size) if self.clip_boxes else boxes
+        return training_input(_to_tensor(image, self.image_format), boxes, classes[kept])
 
 
 @dataclass(frozen=True)

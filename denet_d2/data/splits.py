@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import UserError
 from .datasets import Dataset
 from .datasets.split_names import split_named
+from .fingerprints import fingerprint
 from .mappers import Record
 
 logger = logging.getLogger(__name__)
@@ -60,8 +61,13 @@ def training_and_validation(
     dataset: Dataset, train_split: str | None, val_split: str | None
 ) -> tuple[list[Record], list[Record]]:
     """Two lists that share no image."""
-    train_split = train_split or _default_training_split(dataset)
+    chosen, train_split = train_split, train_split or _default_training_split(dataset)
     training = get_split(dataset, train_split)
+    if not chosen and len(dataset.splits.get("other", [])) > len(training):
+        raise UserError(
+            f"{len(dataset.splits['other'])} labelled images are in no split, more than are in the "
+            "folder train. Move them into it, rename it if it is a class, or give --train-split."
+        )
     offered = get_split(dataset, val_split) if val_split else dataset.splits.get("val", [])
     val_split = val_split or "val"
     seen = {os.path.realpath(record["file_name"]) for record in training}
@@ -75,18 +81,25 @@ def training_and_validation(
             logger.warning(f"{shared} images of {val_split} are left out: {train_split} has them.")
         return training, validation
     training, validation = hold_out(training)
-    reason = f"{val_split} is part of {train_split}" if offered else "There is no validation split"
     logger.info(
-        f"{reason}, so {len(validation)} images of {train_split} are held out for validation, "
-        f"and {len(training)} are trained on."
+        f"There is no separate validation split, so {len(validation)} images of {train_split} "
+        f"are held out, and {len(training)} are trained on."
     )
     return training, validation
 
 
-def split_to_score(dataset: Dataset, name: str | None) -> tuple[str, list[Record]]:
-    """The named split; else test, val, or the part that training holds out."""
-    name = name or next((split for split in ("test", "val") if split in dataset.splits), None)
-    if name:
-        return name, get_split(dataset, name)
-    name = _default_training_split(dataset)
-    return f"{name} (held-out part)", hold_out(dataset.splits[name])[1]
+def split_to_score(
+    dataset: Dataset, name: str | None, trained_on: frozenset[str] = frozenset()
+) -> tuple[str, list[Record]]:
+    """The named split, whole. By default test, val or the training split, less `trained_on`."""
+    defaults = [split for split in ("test", "val") if split in dataset.splits]
+    chosen = name or (defaults[0] if defaults else _default_training_split(dataset))
+    records = get_split(dataset, chosen)
+    unseen = [record for record in records if fingerprint(record) not in trained_on]
+    if seen := len(records) - len(unseen):
+        if not name and any(record["annotations"] for record in unseen):
+            return f"{chosen} (less {seen} training images)", unseen
+        logger.warning(
+            f"The model was trained on {seen} images of {chosen}, so it scores too high."
+        )
+    return chosen, records

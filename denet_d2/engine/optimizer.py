@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import torch
 from detectron2.config import CfgNode
@@ -32,13 +33,18 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
         "AdamW": torch.optim.AdamW,
     }
-    return choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
+    optimizer = choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
         [
             {"params": params, "weight_decay": decay, "base_lr": base_rate(solver) * factors[slow]}
             for (slow, decay), params in groups.items()
         ],
         fused=True,
     )
+    if solver.OPTIMIZER == "SGD" and solver.MOMENTUM:
+        # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.
+        for parameter in chain(*groups.values()):
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 def clip_gradients(solver: CfgNode, parameters: list[nn.Parameter]) -> None:

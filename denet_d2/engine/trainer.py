@@ -125,15 +125,18 @@ class Trainer(TrainerBase):
     def _prepare(self) -> None:
         solver, device = self.cfg.SOLVER, self.model.device
         share = solver.IMS_PER_BATCH // comm.get_world_size()
-        if not self.images_per_pass:
-            probe = next(training_batches(self.cfg, self.samples, 0))[:2]
-            self.images_per_pass = images_that_fit(self.model, probe, self.autocast())
+        torch.backends.cudnn.benchmark = self.cfg.CUDNN_BENCHMARK
+        if not solver.IMS_PER_PASS:
+            probe = [self.samples.mapper(self.samples.records[0], np.random.default_rng(0))] * 2
+            fitting = images_that_fit(self.model, probe, self.autocast())
+            # A resumed run keeps its passes, which batch norm sees, if they still fit.
+            self.images_per_pass = min(fitting, self.images_per_pass or fitting)
         self._passes = math.ceil(share / self.images_per_pass)
         self._batches = training_batches(self.cfg, self.samples, self.steps_done)
         self._replica = self.model
         if comm.get_world_size() > 1:
-            ids = [device.index] if device.type == "cuda" else None
-            self._replica = DistributedDataParallel(self.model, ids, broadcast_buffers=False)
+            # Given device ids, it would upload the images one by one.
+            self._replica = DistributedDataParallel(self.model, broadcast_buffers=False)
         length = f"{self.max_iter} steps" if self.max_iter else "by the clock"
         logger.info(
             f"Training {length} on {device} in {str(self.dtype).removeprefix('torch.')}: "
@@ -157,7 +160,13 @@ class Trainer(TrainerBase):
             group["lr"] = group["base_lr"] * factor
 
         self.optimizer.zero_grad()
-        self.unread_losses.append(self._accumulate_gradients(batch))
+        try:
+            self.unread_losses.append(self._accumulate_gradients(batch))
+        except torch.cuda.OutOfMemoryError as error:
+            raise UserError(
+                f"The GPU is out of memory. Set SOLVER.IMS_PER_PASS to less than "
+                f"{math.ceil(len(batch) / self._passes)}, or use a smaller input."
+            ) from error
         self.scaler.unscale_(self.optimizer)
         clip_gradients(self.cfg.SOLVER, list(self.model.parameters()))
         self.scaler.step(self.optimizer)
@@ -211,6 +220,7 @@ class Trainer(TrainerBase):
             "scaler": self.scaler.state_dict(),
             "classes": self.classes,
             "seed": self.samples.seed,
+            "images_per_batch": self.cfg.SOLVER.IMS_PER_BATCH,
             "images_per_pass": self.images_per_pass,
             "seconds": self.seconds,
         }
@@ -221,6 +231,8 @@ class Trainer(TrainerBase):
             raise UserError(f"{refusal}: another trainer, or a newer denet_d2, wrote it.")
         if state["classes"] != self.classes:
             raise UserError(f"{refusal}: its classes are {state['classes']}, not {self.classes}.")
+        if state["images_per_batch"] != self.cfg.SOLVER.IMS_PER_BATCH:
+            raise UserError(f"{refusal}: its SOLVER.IMS_PER_BATCH is {state['images_per_batch']}.")
         # The config's rates hold, so that a run can continue at another one.
         settings = [
             group | {"params": saved["params"]}

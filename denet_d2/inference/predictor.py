@@ -50,7 +50,7 @@ class Predictor:
 
     def _adopt(self, model: nn.Module, info: ModelInfo, threshold: float | None) -> None:
         self.model: Any = fold(model)
-        self.classes = info.classes
+        self.classes, self.trained_on = info.classes, info.trained_on
         self.threshold = info.threshold if threshold is None else threshold
         self.mapper = InferenceMapper.from_config(info.cfg)
         self.batch_size = inference_batch_size(info.cfg)

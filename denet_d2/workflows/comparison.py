@@ -21,7 +21,8 @@ from ..reports.history import read_history, series
 from ..reports.page import REPORT_FILE
 from ..reports.plots import line_chart
 from .evaluation import evaluate
-from .plan import TrainingOptions, base_config, settle
+from .options import TrainingOptions
+from .plan import base_config, settle
 
 TIMED_IMAGES = 30
 COLUMNS = ("model", "minutes", "epochs", "AP", "AP50", "AP75", "ms per image")
@@ -42,7 +43,7 @@ def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
 
 def _train(data: Path, folder: Path, options: TrainingOptions) -> None:
     """In a process of its own, so that each model pays for its start as it would alone."""
-    if TrainingOptions().continuing(folder) not in (TrainingOptions(), options):
+    if TrainingOptions.load(folder) not in (None, options):
         raise UserError(f"{folder} holds a run with other options. Give another --out.")
     if not (folder / REPORT_FILE).is_file():
         command = "-m", "denet_d2", "train", data, "--out", folder, "--resume", *options.arguments()

@@ -12,7 +12,7 @@ from ..data.splits import split_to_score
 from ..errors import UserError
 from ..inference import Predictor
 from .evaluation import evaluate
-from .plan import TrainingOptions
+from .options import TrainingOptions
 from .prediction import FilePredictor
 from .training import train
 
@@ -29,9 +29,10 @@ def demo(
         data, options = out / "shapes", TrainingOptions(size=192, minutes=minutes or 1.5)
         write_shapes(data, {"train": 400, "val": 40, "test": 60})
     train(data, out, options, resume=True, hooks=hooks)
-    _, records = split_to_score(load_dataset(data), None)
+    predictor = Predictor(out)
+    _, records = split_to_score(load_dataset(data), None, predictor.trained_on)
     images = [Path(record["file_name"]) for record in records[:PICTURES]]
-    for row in FilePredictor(Predictor(out), out / PICTURES_FOLDER)(images):
+    for row in FilePredictor(predictor, out / PICTURES_FOLDER)(images):
         if isinstance(row, UserError):
             raise row
     return evaluate(out, data)

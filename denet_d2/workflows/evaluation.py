@@ -46,7 +46,7 @@ def evaluate(
     """COCO's metrics as plain values. AP is None where there is no object to find."""
     predictor = Predictor(model, device, threshold=0)
     dataset = load_dataset(data)
-    split, records = split_to_score(dataset, split)
+    split, records = split_to_score(dataset, split, predictor.trained_on)
     indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
     logger.info(f"Scoring {split}: {len(records)} images.")
     detections = predictor([record["file_name"] for record in records])

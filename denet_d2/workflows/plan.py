@@ -1,15 +1,14 @@
 """The config of a `denet train` run, from its options, its data and the machine."""
 
-import json
 import logging
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from ..checkpoint import read_info
-from ..checkpoint.model_file import read_description
+from ..checkpoint.model_file import is_safetensors, read_description
 from ..config import (
     class_count_node,
     default_config,
@@ -21,70 +20,28 @@ from ..config import (
 from ..data.datasets import small_share
 from ..data.mappers import Record
 from ..errors import UserError
-from ..files import write_atomically
+from .options import TrainingOptions
 
 logger = logging.getLogger(__name__)
 
-OPTIONS_FILE = "options.json"
-# At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
-SIZES = range(96, 4097, 32)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
 MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
 LEAST_STEPS, MOST_EPOCHS = 1500, 150
+FINE_TUNING_EPOCHS = 36
 
 
-@dataclass(frozen=True)
-class TrainingOptions:
-    """The options of `denet train`. None leaves the choice to `plan`."""
-
-    model: str | None = None
-    size: int | None = None
-    epochs: float | None = None
-    minutes: float | None = None
-    train_split: str | None = None
-    val_split: str | None = None
-    overrides: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.epochs is not None and self.minutes is not None:
-            raise UserError("Give --epochs or --minutes, not both.")
-        for name, length in {"--epochs": self.epochs, "--minutes": self.minutes}.items():
-            if length is not None and not 0 < length < math.inf:
-                raise UserError(f"{name} must be more than 0.")
-        if self.size is not None and self.size not in SIZES:
-            raise UserError(
-                f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
-            )
-
-    def arguments(self) -> list[str]:
-        """The options as the command line takes them."""
-        given = {key: value for key, value in asdict(self).items() if value is not None}
-        del given["overrides"]
-        return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
-
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / OPTIONS_FILE, json.dumps(asdict(self), indent=2))
-
-    def continuing(self, folder: Path) -> "TrainingOptions":
-        """These options, and for the rest those of the run in `folder`."""
-        if not (folder / OPTIONS_FILE).is_file():
-            return self
-        saved = json.loads((folder / OPTIONS_FILE).read_bytes())
-        if self.epochs or self.minutes:
-            saved |= {"epochs": None, "minutes": None}
-        given = {key: value for key, value in asdict(self).items() if value is not None}
-        overrides = (*saved["overrides"], *self.overrides)
-        return TrainingOptions(**saved | given | {"overrides": overrides})
+def _is_config_file(model: str) -> bool:
+    return model.lower().endswith((".yaml", ".yml"))
 
 
 def base_config(model: str) -> CfgNode:
     """The config of a model's name, a YAML file, or a trained model to fine-tune."""
     if model in named_configs():
         return load_config(named_configs()[model])
-    if model.lower().endswith((".yaml", ".yml")):
+    if _is_config_file(model):
         return load_config(model)
     if not Path(model).exists():
         raise UserError(
@@ -104,9 +61,7 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     given = default_config()
     override(given, options.overrides)
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
-    is_ours = (
-        weights.endswith(".safetensors") and Path(weights).is_file() and read_description(weights)
-    )
+    is_ours = Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
     model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
     if options.size:
         return replace(options, model=model)
@@ -116,16 +71,20 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
 
 
 def plan(options: TrainingOptions, images: int, num_classes: int, out: Path) -> CfgNode:
-    """The config for settled options. KEY VALUE overrides win over every choice made here."""
+    """The config for settled options. Overrides, and a config file's schedule, win."""
     assert options.model and options.size
     cfg = base_config(options.model)
     set_input_size(cfg, options.size)
     override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
-    solver.IMS_PER_BATCH = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
-    enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
-    solver.EPOCHS = float(options.epochs or max(solver.EPOCHS, enough))
-    solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
+    if not _is_config_file(options.model):
+        solver.IMS_PER_BATCH = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
+        enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
+        usual = solver.EPOCHS if options.model in named_configs() else FINE_TUNING_EPOCHS
+        solver.EPOCHS = float(max(usual, enough))
+        solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
+    if options.epochs:
+        solver.EPOCHS, solver.MAX_ITER = float(options.epochs), 0
     class_count_node(cfg).NUM_CLASSES = num_classes
     override(cfg, options.overrides)
     cfg.OUTPUT_DIR = str(out)

@@ -8,9 +8,10 @@ from pathlib import Path
 from detectron2.engine import HookBase
 from detectron2.utils.events import JSONWriter
 
-from ..checkpoint import MODEL_FILE, CheckpointStore
+from ..checkpoint import MODEL_FILE, CheckpointStore, read_info
 from ..data import load_dataset
 from ..data.datasets import register_split, summarize
+from ..data.fingerprints import fingerprint
 from ..data.splits import training_and_validation
 from ..engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, WriteMetrics
 from ..errors import UserError
@@ -19,12 +20,22 @@ from ..files import write_atomically
 from ..inference import Predictor
 from ..reports.history import METRICS_FILE, read_history
 from ..reports.page import REPORT_FILE, write_report
-from .plan import TrainingOptions, plan, settle
+from .options import RUN_FILE, TrainingOptions
+from .plan import plan, settle
 from .validation import KeepBestModel
 
 logger = logging.getLogger(__name__)
 
 TRAINING_SPLIT = "denet_train_command"
+CONFIG_FILE = "config.yaml"
+
+
+def _protect_other_files(data: Path, out: Path) -> None:
+    if out.resolve() == (data if data.is_dir() else data.parent).resolve():
+        raise UserError(f"--out {out} is the dataset's own folder. Give another one.")
+    taken = [name for name in (CONFIG_FILE, METRICS_FILE, REPORT_FILE) if (out / name).exists()]
+    if taken and not (out / RUN_FILE).exists():
+        raise UserError(f"Training would replace {out / taken[0]}. Give another --out.")
 
 
 def train(
@@ -40,6 +51,7 @@ def train(
     `options.minutes` count from `started`, a `time.time()`, or else from now.
     """
     started = started or time.time()
+    _protect_other_files(data, out)
     dataset = load_dataset(data)
     store = CheckpointStore(out)
     with store.claim(resume, "--out"):
@@ -48,6 +60,12 @@ def train(
         training, validation = training_and_validation(
             dataset, options.train_split, options.val_split
         )
+        trained_on = frozenset(map(fingerprint, training))
+        if continuing and (out / MODEL_FILE).exists() and read_info(out).trained_on != trained_on:
+            raise UserError(
+                f"The run in {out} trained on other images. Give another --out; to start from "
+                f"its weights, add --model {out}."
+            )
         options = settle(options, training)
         cfg = plan(options, len(training), len(dataset.classes), out)
         size = max(cfg.INPUT.MIN_SIZE_TRAIN)
@@ -60,10 +78,10 @@ def train(
         trainer = Trainer(cfg, limit)
         trainer.resume_or_load(resume)
         options.save(out)
-        write_atomically(out / "config.yaml", cfg.dump())
+        write_atomically(out / CONFIG_FILE, cfg.dump())
         if not continuing:
             (out / METRICS_FILE).unlink(missing_ok=True)
-        validator = KeepBestModel(validation)
+        validator = KeepBestModel(validation, trained_on)
         trainer.register_hooks(
             [
                 StopOnSignal(),

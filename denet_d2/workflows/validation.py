@@ -28,7 +28,8 @@ class KeepBestModel(HookBase):
     `best` holds the saved model's scores.
     """
 
-    def __init__(self, records: list[Record]) -> None:
+    def __init__(self, records: list[Record], trained_on: frozenset[str]) -> None:
+        self.trained_on = trained_on
         # Images with boxes lead, so that no sample of them is without.
         ordered = fixed_order(records)
         first = next(record for record in ordered if record["annotations"])
@@ -107,4 +108,5 @@ class KeepBestModel(HookBase):
             if not trainer.finished:
                 trainer.save_checkpoint()  # a model with no checkpoint could not be resumed
             self.best, threshold = scores, best_threshold(scores.images) or DEFAULT_THRESHOLD
-            save_model(self.path, trainer.model, ModelInfo(trainer.cfg, trainer.classes, threshold))
+            info = ModelInfo(trainer.cfg, trainer.classes, threshold, self.trained_on)
+            save_model(self.path, trainer.model, info)

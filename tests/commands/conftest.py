@@ -6,7 +6,7 @@ import pytest
 from small import NARROW
 
 from denet_d2.cli import main
-from denet_d2.workflows.plan import TrainingOptions
+from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.training import train
 
 AWKWARD_CLASSES = ["<script>alert(1)</script>", "$\\bad$ [red]", "треугольник"]

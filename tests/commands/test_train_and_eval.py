@@ -15,7 +15,8 @@ from denet_d2.evaluation.scoring import Scores
 from denet_d2.reports.history import read_history
 from denet_d2.workflows import demo, validation
 from denet_d2.workflows.evaluation import match_classes
-from denet_d2.workflows.plan import TrainingOptions, plan, settle
+from denet_d2.workflows.options import TrainingOptions
+from denet_d2.workflows.plan import plan, settle
 
 BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
 
@@ -109,6 +110,43 @@ def test_fine_tuning_on_other_classes_without_a_validation_split(denet, run, sha
     assert sorted(data.rglob("*")) == files
 
 
+def test_eval_leaves_out_the_images_that_the_model_trained_on(denet, run, awkward, tmp_path):
+    data = shutil.copytree(awkward, tmp_path / "moved", ignore=shutil.ignore_patterns("test"))
+    shutil.copytree(data / "train", data / "val", dirs_exist_ok=True)
+    shutil.rmtree(data / "train")
+    assert scores_of(denet, run, data)["images"] == 6
+    _, output, messages = denet("eval", run, data, "--split", "val", "--json")
+    assert json.loads(output)["images"] == 30 and "trained on 24 images" in messages
+
+
+def test_resuming_refuses_other_images_and_options(denet, run, awkward, tmp_path):
+    data = shutil.copytree(awkward, tmp_path / "data", ignore=shutil.ignore_patterns("train0000*"))
+    for arguments, words in [
+        ([data], "other images"),
+        ([awkward, "--size", 128], "another --size"),
+        ([awkward, "SOLVER.IMS_PER_BATCH", 4], "IMS_PER_BATCH is 8"),
+    ]:
+        status, _, messages = denet("train", *arguments, "--out", run, "--resume")
+        assert status == 2 and words in messages
+
+
+def test_training_replaces_no_file_of_the_users(denet, shapes, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    before = sorted(shapes.iterdir())
+    assert [denet("train", shapes, "--out", out, "--resume")[0] for out in (tmp_path, shapes)] == [
+        2,
+        2,
+    ]
+    assert (tmp_path / "config.yaml").read_text() == "mine" and sorted(shapes.iterdir()) == before
+
+
+def test_a_config_file_keeps_its_schedule_and_a_model_file_does_not(run, tmp_path):
+    (tmp_path / "mine.yaml").write_text("SOLVER: {IMS_PER_BATCH: 2, MAX_ITER: 50}")
+    solver = plan(TrainingOptions(str(tmp_path / "mine.yaml"), 96), 100, 3, tmp_path).SOLVER
+    assert (solver.IMS_PER_BATCH, solver.MAX_ITER) == (2, 50)
+    assert plan(TrainingOptions(str(run), 96), 100_000, 3, tmp_path).SOLVER.EPOCHS == 36
+
+
 @pytest.mark.parametrize("model", ["denet34_skip", "faster_rcnn_r18", "retinanet_r18"])
 def test_other_models_work_in_every_command(denet, shapes, tmp_path, model):
     assert denet("train", shapes, "--out", tmp_path, "--model", model, *BRIEFLY)[0] == 0
@@ -125,7 +163,7 @@ def test_the_demo_trains_scores_and_draws(denet, tmp_path, monkeypatch):
 
 
 def test_minutes_count_from_the_start_of_the_process(denet, shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "process_start", lambda: 1.0)
+    monkeypatch.setattr(commands, "STARTED", 1.0)
     status, _, messages = denet(
         "train", shapes, "--out", tmp_path, "--minutes", 60, "--size", 96, *NARROW
     )

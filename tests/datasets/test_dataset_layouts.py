@@ -340,3 +340,22 @@ def test_round_trip_through_every_format(data, tmp_path_factory):
         dataset = load_dataset(root / form)
         assert (dataset.format, scenes(dataset)) == (form, splits)
     shutil.rmtree(root)
+
+
+def test_a_yolo_runs_predictions_are_not_labels(tmp_path):
+    standard_yolo(tmp_path)
+    (labels,) = tmp_path.rglob("c.txt")
+    images(next(tmp_path.rglob("c.jpg")).parent, {"background": []})
+    write(tmp_path / "runs/detect/val/labels/background.txt", labels.read_text())
+    assert [len(image["annotations"]) for image in load_dataset(tmp_path).splits["val"]] in (
+        [0, 1],
+        [1, 0],
+    )
+
+
+def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
+    images(tmp_path, {"a": []})
+    write(tmp_path / "classes.txt", "hand")
+    write(tmp_path / "a.txt", "0 0.7 0.7 0.1 0.1 0.72 0.68 0 0")
+    with pytest.raises(ValueError, match="kpt_shape"):
+        load_dataset(tmp_path)

@@ -50,6 +50,17 @@ def test_a_local_resnet_gives_torchvisions_features(tmp_path, depth, suffix):
     assert_same_features(model, resnet)
 
 
+def test_a_resnet_inside_another_librarys_checkpoint_loads(tmp_path):
+    resnet, model = random_resnet(18), detector()
+    wrapped = {f"module.{name}": tensor for name, tensor in resnet.state_dict().items()}
+    torch.save({"state_dict": wrapped, "epoch": 3}, tmp_path / "timm.pth")
+    load_weights(model, str(tmp_path / "timm.pth"), CLASSES, for_training=True)
+    assert_same_features(model, resnet)
+    torch.save({"net": wrapped, "epoch": 3}, tmp_path / "other.pth")
+    with pytest.raises(UserError, match="neither a state dict"):
+        load_weights(model, str(tmp_path / "other.pth"), CLASSES, for_training=True)
+
+
 @pytest.fixture(scope="module")
 def hub_resnet():
     try:

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from denet_d2.data import Dataset
+from denet_d2.data import Dataset, load_dataset
+from denet_d2.data.fingerprints import fingerprint
 from denet_d2.data.splits import hold_out, split_to_score, training_and_validation
 from denet_d2.errors import UserError
 
@@ -37,11 +38,12 @@ def test_validation_never_has_a_training_image():
     assert training_and_validation(data, "trainval", None) == hold_out(records(*range(14)))
 
 
-def test_scoring_prefers_test_then_val_then_the_held_out_part():
-    assert split_to_score(dataset(train=[1], val=[2], test=[3]), None) == ("test", records(3))
-    assert split_to_score(dataset(train=[1], val=[2]), None) == ("val", records(2))
-    only_train = dataset(train=range(30))
-    assert split_to_score(only_train, None)[1] == training_and_validation(only_train, None, None)[1]
+def test_scoring_prefers_test_then_val_then_the_held_out_part(shapes):
+    data = load_dataset(shapes)
+    for name in ("test", "val"):
+        assert split_to_score(data, None) == (name, data.splits.pop(name))
+    training, held_out = training_and_validation(data, None, None)
+    assert split_to_score(data, None, frozenset(map(fingerprint, training)))[1] == held_out
 
 
 def test_unusable_splits_are_errors():
@@ -49,3 +51,5 @@ def test_unusable_splits_are_errors():
         split_to_score(dataset(train=[1]), "test")
     with pytest.raises(UserError, match="at least two"):
         training_and_validation(dataset(train=[1]), None, None)
+    with pytest.raises(UserError, match="8 labelled images are in no split"):
+        training_and_validation(dataset(train=range(4), other=range(4, 12)), None, None)

@@ -10,9 +10,10 @@ from small import small_config
 
 from denet_d2.checkpoint import CheckpointStore
 from denet_d2.config import load_config
-from denet_d2.data import register_dataset
+from denet_d2.data import loaders, register_dataset
 from denet_d2.data.loaders import TrainingSamples
 from denet_d2.engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, memory, schedule
+from denet_d2.engine.optimizer import build_optimizer
 from denet_d2.engine.schedule import base_rate, rate_factor, total_steps
 from denet_d2.errors import UserError
 from denet_d2.evaluation import evaluate_datasets
@@ -138,6 +139,27 @@ def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(shapes,
     assert_close_gradients(first, whole)
     scored = torch.load(tmp_path / "inference/shapes_test/instances_predictions.pth")
     assert sorted(image["image_id"] for image in scored) == [f"test{n:04d}" for n in range(5)]
+
+
+def test_workers_give_the_same_batches_as_the_main_process(shapes, tmp_path, monkeypatch):
+    trainer = build_trainer(shapes, tmp_path, "DATALOADER.NUM_WORKERS", "2")
+    monkeypatch.setattr(loaders, "usable_cores", lambda: 1000)
+    batches = loaders.training_batches(trainer.cfg, trainer.samples, step=3)
+    for position, sample in enumerate([*next(batches), *next(batches)], 12):
+        expected = trainer.samples[position]
+        assert sample["image"].is_shared() and sample["image"].equal(expected["image"])
+        assert sample["instances"].gt_boxes.tensor.equal(expected["instances"].gt_boxes.tensor)
+
+
+def test_an_overflow_in_the_first_step_leaves_sgd_without_momentum():
+    layer, scaler = torch.nn.Linear(64, 64), torch.GradScaler("cpu")
+    optimizer = build_optimizer(load_config("denet34_voc.yaml").SOLVER, layer)
+    for factor in (torch.inf, 0):
+        optimizer.zero_grad()
+        scaler.scale(factor * layer.bias.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert optimizer.state[layer.bias]["momentum_buffer"].count_nonzero() == 0
 
 
 def test_passes_shrink_with_the_free_memory(shapes, tmp_path, monkeypatch):

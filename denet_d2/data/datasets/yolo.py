@@ -14,6 +14,7 @@ from denet_d2.data.datasets.yolo_config import Config, names_files, read_config,
 from denet_d2.data.images import IMAGE_SUFFIXES
 
 _LABEL_ROW = re.compile(rb"\W*\d[\d.]*([ \t,;]+-?[\d.][\d.eE+-]*){4}")
+_PREDICTIONS = re.compile(r"/runs/(detect|segment|pose|obb|train|val|predict)/")
 # A box may stick out of its image, but a coordinate this large is not a fraction.
 _PIXELS_FROM = 2
 
@@ -67,7 +68,9 @@ def _label_files(
         if path in others:
             continue
         with findings.reading(path):
-            if scope and not path.startswith(scope):
+            if _PREDICTIONS.search(path.removeprefix(tree.root)):
+                findings.count("Label files left out as a YOLO run's predictions", path)
+            elif scope and not path.startswith(scope):
                 if _has_rows(path):
                     findings.count("Label files left out as the YAML points elsewhere", path)
             elif image := tree.find(stem_of(path), folder_of(path)):
@@ -103,6 +106,7 @@ def _read_boxes(
         classes.update(dict.fromkeys((declared or names).values()))
         return declared or names
 
+    long_rows = []
     for sample in samples:
         if not (names := names_for(folder_of(sample.source))):
             message = "YOLO labels need class names, from a data.yaml or a classes.txt"
@@ -118,7 +122,26 @@ def _read_boxes(
                     if len(fields) == 6 or (config and config.has_keypoints):
                         fields = fields[:5]
                     sample.boxes.append(_box(fields, names, where))
+                    if len(fields) > 5:
+                        long_rows.append((len(fields), _fits_keypoints(fields), sample.source))
+    lengths = {length if fits else 0 for length, fits, _ in long_rows}
+    if (
+        len(lengths) == 1
+        and 0 not in lengths
+        and len(long_rows) == sum(len(s.boxes) for s in samples)
+    ):
+        message = "its rows may be polygons, or boxes with keypoints; for keypoints, add kpt_shape"
+        findings.fault(long_rows[0][2], f"{message} to a data.yaml")
     return list(classes)
+
+
+def _fits_keypoints(fields: list[str]) -> bool:
+    """Whether the later points lie in the box of the first four values, or are absent (0, 0)."""
+    x, y, width, height, *points = map(float, fields[1:])
+    return all(
+        px == py == 0 or (abs(px - x) <= width / 2 and abs(py - y) <= height / 2)
+        for px, py in zip(points[::2], points[1::2], strict=True)
+    )
 
 
 def _box(fields: list[str], names: dict[int, str], where: str) -> Box:

@@ -1,0 +1,72 @@
+"""The options of `denet train`, which a run's folder remembers."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+from ..errors import UserError
+from ..files import write_atomically
+
+RUN_FILE = "denet_run.json"
+# At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
+SIZES = range(96, 4097, 32)
+LENGTH_KEYS = ("SOLVER.EPOCHS", "SOLVER.MAX_ITER")
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The options of `denet train`. None leaves the choice to `plan`."""
+
+    model: str | None = None
+    size: int | None = None
+    epochs: float | None = None
+    minutes: float | None = None
+    train_split: str | None = None
+    val_split: str | None = None
+    overrides: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.minutes is not None:
+            raise UserError("Give --epochs or --minutes, not both.")
+        for name, length in {"--epochs": self.epochs, "--minutes": self.minutes}.items():
+            if length is not None and not 0 < length < math.inf:
+                raise UserError(f"{name} must be more than 0.")
+        if self.size is not None and self.size not in SIZES:
+            raise UserError(
+                f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
+            )
+
+    def arguments(self) -> list[str]:
+        """The options as the command line takes them."""
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        del given["overrides"]
+        return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / RUN_FILE, json.dumps(asdict(self), indent=2))
+
+    @classmethod
+    def load(cls, folder: Path) -> "TrainingOptions | None":
+        if not (folder / RUN_FILE).is_file():
+            return None
+        saved = json.loads((folder / RUN_FILE).read_bytes())
+        return cls(**saved | {"overrides": tuple(saved["overrides"])})
+
+    def continuing(self, folder: Path) -> "TrainingOptions":
+        """The options of the run in `folder`, with this length and these overrides if given."""
+        saved = self.load(folder)
+        if saved is None:
+            raise UserError(f"`denet train` did not start the run in {folder}. Give another --out.")
+        for name in ("model", "size", "train_split", "val_split"):
+            if getattr(self, name) not in (None, getattr(saved, name)):
+                raise UserError(
+                    f"The run in {folder} began with another --{name.replace('_', '-')}. Leave "
+                    "that option out, or give another --out."
+                )
+        settings = dict(zip(saved.overrides[::2], saved.overrides[1::2], strict=True))
+        if self.epochs or self.minutes:
+            saved = replace(saved, epochs=self.epochs, minutes=self.minutes)
+            settings = {key: value for key, value in settings.items() if key not in LENGTH_KEYS}
+        return replace(saved, overrides=(*chain(*settings.items()), *self.overrides))
