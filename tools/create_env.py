@@ -15,8 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CHANNEL = "conda-forge"
 # conda-forge builds Detectron2 for CUDA 12. Unpinned, nvcc would be newer than that.
 CUDA_PACKAGES = [
-    "detectron2=0.6=cuda*",
-    "pytorch=*=cuda*",
+    "detectron2[build=cuda*]",
+    "pytorch[build=cuda*]",
     "cuda-version=12.9",
     "cuda-nvcc",
     "cuda-libraries-dev",
@@ -34,7 +34,7 @@ def has_nvidia_driver() -> bool:
 def packages() -> list[str]:
     dependencies = (ROOT / "environment.yml").read_text().partition("dependencies:")[2]
     listed = re.findall(r"^ *- *(\S+)", dependencies, re.MULTILINE)
-    return listed + (CUDA_PACKAGES if has_nvidia_driver() else ["detectron2=0.6=cpu*"])
+    return listed + (CUDA_PACKAGES if has_nvidia_driver() else ["detectron2[build=cpu*]"])
 
 
 def create_with_rattler(prefix: Path, specs: list[str]) -> None:
