@@ -26,6 +26,7 @@ from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Evaluate, SaveCheckpoints, StopOnSignal, Trainer, WriteMetrics
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
+from denet_d2.inference.detectors import fast_detector
 from denet_d2.modeling.build import build_detector
 
 
@@ -37,6 +38,14 @@ def read_config(args: argparse.Namespace) -> CfgNode:
         cfg = load_config(args.config_file, args.opts)
     cfg.freeze()
     return cfg
+
+
+def score(cfg: CfgNode, model: torch.nn.Module) -> dict[str, object]:
+    if not cfg.DATASETS.TEST:
+        return {}
+    detector = fast_detector(model)
+    # Coverage reads the backbone's features, which a CUDA graph keeps to itself.
+    return evaluate_datasets(cfg, detector.model if cfg.TEST.COVERAGE_ROIS else detector)
 
 
 def evaluate(cfg: CfgNode, resume: bool) -> None:
@@ -51,7 +60,7 @@ def evaluate(cfg: CfgNode, resume: bool) -> None:
         weights = str(newest.with_name(newest.read_text().strip()))
     model = build_detector(cfg)
     load_weights(model, weights, classes)
-    evaluate_datasets(cfg, model)
+    score(cfg, model)
 
 
 def train(cfg: CfgNode, resume: bool) -> None:
@@ -61,7 +70,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
         if comm.is_main_process() and trainer.finished:
             info = ModelInfo(cfg, trainer.classes)
             save_model(Path(cfg.OUTPUT_DIR, MODEL_FILE), trainer.model, info)
-        return evaluate_datasets(cfg, trainer.model)
+        return score(cfg, trainer.model)
 
     writers = default_writers(cfg.OUTPUT_DIR, trainer.max_iter) if comm.is_main_process() else []
     trainer.register_hooks(

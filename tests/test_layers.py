@@ -8,7 +8,7 @@ from small import ROOT
 LAYERS = [
     ["cli"],
     ["workflows"],
-    ["reports"],
+    ["reports", "export", "benchmark"],
     ["engine", "inference"],
     ["evaluation", "checkpoint"],
     ["data", "modeling"],

@@ -76,7 +76,7 @@ def install_project(prefix: Path) -> None:
         )
         variables.update(CUDA_HOME=str(prefix), FORCE_CUDA="1")
     options = ["--quiet", "--no-build-isolation", "--root-user-action", "ignore"]
-    command = [str(tools / "python"), "-m", "pip", "install", *options, "-e", f"{ROOT}[dev]"]
+    command = [str(tools / "python"), "-m", "pip", "install", *options, "-e", f"{ROOT}[dev,export]"]
     sys.exit(subprocess.run(command, env=variables).returncode)
 
 

@@ -2,6 +2,14 @@
 
 from .model_file import MODEL_FILE, ModelInfo, read_info, save_model
 from .store import CheckpointStore
-from .weights import load_weights
+from .weights import load_detector, load_weights
 
-__all__ = ["MODEL_FILE", "CheckpointStore", "ModelInfo", "load_weights", "read_info", "save_model"]
+__all__ = [
+    "MODEL_FILE",
+    "CheckpointStore",
+    "ModelInfo",
+    "load_detector",
+    "load_weights",
+    "read_info",
+    "save_model",
+]

@@ -17,7 +17,7 @@ from ..files import write_atomically
 MODEL_FILE = "model.safetensors"
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.5
-_KEY = "denet_d2"
+METADATA_KEY = "denet_d2"
 # These describe one run on one machine, not the model, and may hold private paths.
 _LOCAL_KEYS = {"OUTPUT_DIR", "DATASETS", "MODEL.WEIGHTS", "MODEL.DEVICE"}
 
@@ -49,16 +49,39 @@ def _changes(cfg: CfgNode, stock: dict[str, Any], prefix: str = "") -> dict[str,
     return changes
 
 
-def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
-    description = {
+def describe(info: ModelInfo) -> dict[str, Any]:
+    return {
         "format_version": FORMAT_VERSION,
         "classes": info.classes,
         "threshold": info.threshold,
         "trained_on": sorted(info.trained_on),
         "config": _changes(info.cfg, get_cfg()),
     }
+
+
+def parse_description(text: str, path: str | Path) -> dict[str, Any]:
+    description = json.loads(text)
+    if description["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {description['format_version']}, and this denet_d2 reads "
+            f"up to {FORMAT_VERSION}. Upgrade denet_d2."
+        )
+    return description
+
+
+def to_info(description: dict[str, Any]) -> ModelInfo:
+    cfg = default_config()
+    # The model may come from a script that added keys of its own.
+    cfg.set_new_allowed(True)
+    cfg.merge_from_other_cfg(CfgNode(description["config"]))
+    class_count_node(cfg).NUM_CLASSES = len(description["classes"])
+    trained_on = frozenset(description["trained_on"])
+    return ModelInfo(cfg, description["classes"], description["threshold"], trained_on)
+
+
+def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    write_atomically(path, save(tensors, {_KEY: json.dumps(description)}))
+    write_atomically(path, save(tensors, {METADATA_KEY: json.dumps(describe(info))}))
 
 
 def is_safetensors(path: str | Path) -> bool:
@@ -71,16 +94,10 @@ def read_description(path: str | Path) -> dict[str, Any] | None:
     """The description in a safetensors file, or None if someone else wrote the file."""
     try:
         with safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get(_KEY)
-        description = json.loads(text) if text else None
-    except (SafetensorError, OSError, ValueError) as error:
+            text = (file.metadata() or {}).get(METADATA_KEY)
+    except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged, or is no {MODEL_FILE} file: {error}") from error
-    if description and description["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {description['format_version']}, and this denet_d2 reads "
-            f"up to {FORMAT_VERSION}. Upgrade denet_d2."
-        )
-    return description
+    return parse_description(text, path) if text else None
 
 
 def find_model(path: str | Path) -> Path:
@@ -97,11 +114,6 @@ def read_info(path: str | Path) -> ModelInfo:
     description = read_description(file)
     if description is None:
         raise UserError(f"{file} holds only weights. Give the {MODEL_FILE} that training wrote.")
-    cfg = default_config()
-    # The model may come from a script that added keys of its own.
-    cfg.set_new_allowed(True)
-    cfg.merge_from_other_cfg(CfgNode(description["config"]))
-    cfg.MODEL.WEIGHTS = str(file)
-    class_count_node(cfg).NUM_CLASSES = len(description["classes"])
-    trained_on = frozenset(description["trained_on"])
-    return ModelInfo(cfg, description["classes"], description["threshold"], trained_on)
+    info = to_info(description)
+    info.cfg.MODEL.WEIGHTS = str(file)
+    return info

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ..errors import UserError
-from ..modeling.build import find_resnet
+from ..modeling.build import build_detector, find_resnet
 from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
-from .model_file import is_safetensors, read_description
+from .model_file import ModelInfo, is_safetensors, read_description
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,13 @@ def load_weights(
         logger.warning("MODEL.WEIGHTS is empty, so training starts from random weights.")
         return
     _StrictLoader(model, source, classes, for_training).load(_locate(source), checkpointables=[])
+
+
+def load_detector(info: ModelInfo) -> Any:
+    """The model of a config whose MODEL.WEIGHTS is a trained detector."""
+    model = build_detector(info.cfg)
+    load_weights(model, info.cfg.MODEL.WEIGHTS, info.classes)
+    return model
 
 
 def _locate(source: str) -> str:

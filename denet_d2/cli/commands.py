@@ -14,7 +14,7 @@ from ..data.datasets import summarize
 from ..errors import UserError
 from ..inference import Predictor
 from ..reports.page import REPORT_FILE
-from ..workflows import comparison, demo, evaluation, training
+from ..workflows import benchmarking, comparison, demo, evaluation, exporting, training
 from ..workflows.options import TrainingOptions
 from ..workflows.plan import default_size
 from ..workflows.prediction import FilePredictor
@@ -161,6 +161,36 @@ def compare(
         output.print_table(
             comparison.COLUMNS, ([row[c] for c in comparison.COLUMNS] for row in rows)
         )
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Option(help="The file to write: NAME.onnx, or NAME.xml for OpenVINO.")],
+    kind: Annotated[str, Option("--format", help="onnx or openvino.")] = "onnx",
+    int8: Annotated[Path | None, Option(help="Quantise for OpenVINO on this dataset.")] = None,
+) -> None:
+    """Write a model that runs without PyTorch, from pixels to final boxes."""
+    print(exporting.export(model, kind, out, int8))
+
+
+@app.command()
+def bench(
+    models: Annotated[
+        list[str] | None, Argument(help="Names, model files or exported files.")
+    ] = None,
+    batch: Annotated[list[int] | None, Option(help="A batch size. By default 1, 8 and 32.")] = None,
+    seconds: Annotated[float, Option(help="How long each row is timed.")] = 2,
+    peers: Annotated[bool, Option(help="Time Faster R-CNN and RetinaNet too.")] = True,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Time models beside Faster R-CNN and RetinaNet. It needs no data and no weights."""
+    rows = benchmarking.benchmark(models or (), batch or (), device, seconds, peers)
+    if as_json:
+        print(json.dumps(rows))
+    else:
+        output.print_timings(rows)
 
 
 @app.command("demo")

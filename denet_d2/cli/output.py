@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
+from tabulate import tabulate
 
 # Without markup, users' class and file names stay text.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -63,6 +64,22 @@ def print_scores(scores: dict[str, Any]) -> None:
     names = [key for key in scores if key.startswith("AP")]
     print_table(["split", *names], [[scores["split"], *(scores[name] for name in names)]])
     print_table(["class", "AP"], scores["per_class"].items())
+
+
+def print_timings(rows: list[dict[str, Any]]) -> None:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = [key for key in keys if key not in ("stages_ms", "rois", "percent_outside_layers")]
+    print(
+        tabulate([{key: row.get(key) for key in columns} for row in rows], "keys", floatfmt=".2f")
+    )
+    stages = {
+        row["model"]: {"model": row["model"], "RoIs": row["rois"], **row["stages_ms"]}
+        | {"% outside layers": row.get("percent_outside_layers")}
+        for row in rows
+        if "stages_ms" in row
+    }
+    if stages:
+        print("\nStages at batch 1, in ms:\n" + tabulate(stages.values(), "keys", floatfmt=".2f"))
 
 
 def print_row(row: dict[str, Any]) -> None:

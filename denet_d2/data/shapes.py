@@ -13,7 +13,7 @@ def _color(rng: np.random.Generator, low: int, high: int) -> tuple[int, ...]:
     return tuple(rng.integers(low, high, 3).tolist())
 
 
-def _scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
+def draw_scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
     """An image and its YOLO labels."""
     blotches = Image.fromarray(rng.integers(20, 110, (6, 8, 3), dtype=np.uint8))
     image = blotches.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
@@ -45,7 +45,7 @@ def write_shapes(folder: Path, split_sizes: dict[str, int]) -> None:
         for kind in ("images", "labels"):
             (folder / split / kind).mkdir(parents=True, exist_ok=True)
         for number in range(count):
-            image, labels = _scene(rng)
+            image, labels = draw_scene(rng)
             image.save(folder / split / "images" / f"{split}{number:04d}.jpg", quality=90)
             (folder / split / "labels" / f"{split}{number:04d}.txt").write_text(labels)
     (folder / "classes.txt").write_text("\n".join(CLASSES) + "\n")

@@ -13,7 +13,6 @@ from detectron2.evaluation import (
     print_csv_format,
 )
 from detectron2.utils import comm
-from torch import nn
 
 from ..config import class_count_node
 from ..data.catalog import class_names, get_records
@@ -34,7 +33,7 @@ class VocMetrics(PascalVOCDetectionEvaluator):
 
 
 def build_evaluators(
-    cfg: CfgNode, model: nn.Module, name: str, records: list[Record]
+    cfg: CfgNode, model: Any, name: str, records: list[Record]
 ) -> list[DatasetEvaluator]:
     metadata = MetadataCatalog.get(name)
     folder = str(Path(cfg.OUTPUT_DIR, "inference", name))
@@ -51,7 +50,7 @@ def build_evaluators(
     return evaluators
 
 
-def evaluate_datasets(cfg: CfgNode, model: nn.Module) -> dict[str, Any]:
+def evaluate_datasets(cfg: CfgNode, model: Any) -> dict[str, Any]:
     """Results as Detectron2 gives them: by dataset, unless DATASETS.TEST has only one."""
     results = {}
     for name in cfg.DATASETS.TEST:

@@ -5,41 +5,49 @@ from typing import Any
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..modeling.backbone import DecoderStage
+from ..modeling.roi_heads import FCHead
 
 
-def _fold(weight: torch.Tensor, bias: Any, norm: Any, transpose: bool = False) -> Any:
-    return fuse_conv_bn_weights(
-        weight,
-        bias,
-        norm.running_mean,
-        norm.running_var,
-        norm.eps,
-        norm.weight,
-        norm.bias,
-        transpose,
-    )
+def _fold(weight: Tensor, bias: Any, norm: Any, transpose: bool = False) -> Any:
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    return fuse_conv_bn_weights(weight, bias, *statistics, norm.weight, norm.bias, transpose)
+
+
+def _fold_decoder_stage(stage: DecoderStage) -> None:
+    source = stage.conv
+    conv = nn.ConvTranspose2d(source.in_channels, source.out_channels, 4, 2, 1, device="meta")
+    conv.weight, conv.bias = _fold(source.transposed_kernel(), None, stage.norm, transpose=True)
+    stage.add_module("conv", conv)
+    stage.add_module("norm", nn.Identity())
+
+
+def _fold_fc_head(head: FCHead) -> None:
+    head.from_size.weight, _ = _fold(head.from_size.weight, None, head.layers[0])
+    linear: Any = head.from_samples
+    for index, layer in enumerate(list(head.layers)):
+        if isinstance(layer, nn.Linear):
+            linear = layer
+        elif isinstance(layer, nn.BatchNorm1d):
+            linear.weight, linear.bias = _fold(linear.weight, None, layer)
+            head.layers[index] = nn.Identity()
 
 
 @torch.no_grad()
-def fold(model: nn.Module) -> nn.Module:
+def fold(model: nn.Module) -> Any:
     """A copy in evaluation mode. It cannot be trained or saved."""
     model = copy.deepcopy(model).eval()
     for module in list(model.modules()):
-        if isinstance(module, Conv2d) and isinstance(
+        if isinstance(module, DecoderStage):
+            _fold_decoder_stage(module)
+        elif isinstance(module, FCHead):
+            _fold_fc_head(module)
+        elif isinstance(module, Conv2d) and isinstance(
             module.norm, nn.BatchNorm2d | FrozenBatchNorm2d
         ):
             module.weight, module.bias = _fold(module.weight, module.bias, module.norm)
             module.norm = None
-        elif isinstance(module, DecoderStage):
-            source = module.conv
-            conv = nn.ConvTranspose2d(
-                source.in_channels, source.out_channels, 4, 2, 1, device="meta"
-            )
-            conv.weight, conv.bias = _fold(source.transposed_kernel(), None, module.norm, True)
-            module.add_module("conv", conv)
-            module.add_module("norm", nn.Identity())
     return model.requires_grad_(False)

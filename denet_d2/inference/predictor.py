@@ -7,17 +7,16 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
 from detectron2.structures import Instances
 from PIL import Image
 from torch import nn
 
-from ..checkpoint import ModelInfo, load_weights, read_info
+from ..checkpoint import ModelInfo, load_detector, read_info
 from ..data.loaders import inference_batch_size
 from ..data.mappers import InferenceMapper, Record
 from ..errors import UserError
-from ..modeling.build import build_detector
-from .folding import fold
+from .detectors import Detector, fast_detector
+from .exported import RUNTIMES, load_exported
 from .pipeline import map_ahead
 
 Source = str | Path | Image.Image | np.ndarray
@@ -28,28 +27,32 @@ class Predictor:
 
     Each result is an `Instances` on the CPU with `pred_boxes` in the image's own pixels, `scores`
     and `pred_classes`, which index `classes`. Detections under `threshold` are left out; by
-    default it is the one with the best F1 in validation.
+    default it is the one with the best F1 in validation. `model_path` may be an exported file too.
     """
 
     def __init__(
         self, model_path: str | Path, device: str | None = None, threshold: float | None = None
     ) -> None:
-        info = read_info(model_path)
-        if device is not None:
-            info.cfg.MODEL.DEVICE = str(device)
-        model = build_detector(info.cfg)
-        load_weights(model, info.cfg.MODEL.WEIGHTS, info.classes)
-        self._adopt(model, info, threshold)
+        detector: Detector
+        if Path(model_path).suffix.lower() in RUNTIMES:
+            if device not in (None, "cpu"):
+                raise UserError("Here, exported models run on the CPU only.")
+            detector, info = load_exported(Path(model_path))
+        else:
+            info = read_info(model_path)
+            info.cfg.MODEL.DEVICE = str(device or info.cfg.MODEL.DEVICE)
+            detector = fast_detector(load_detector(info))
+        self._adopt(detector, info, threshold)
 
     @classmethod
     def from_model(cls, model: nn.Module, info: ModelInfo) -> "Predictor":
         """A predictor on a copy of a model in memory."""
         predictor = cls.__new__(cls)
-        predictor._adopt(model, info, None)
+        predictor._adopt(fast_detector(model), info, None)
         return predictor
 
-    def _adopt(self, model: nn.Module, info: ModelInfo, threshold: float | None) -> None:
-        self.model: Any = fold(model)
+    def _adopt(self, detector: Detector, info: ModelInfo, threshold: float | None) -> None:
+        self.detector, self.model = detector, detector.model
         self.classes, self.trained_on = info.classes, info.trained_on
         self.threshold = info.threshold if threshold is None else threshold
         self.mapper = InferenceMapper.from_config(info.cfg)
@@ -58,7 +61,7 @@ class Predictor:
     def __call__(self, images: Source | Sequence[Source]) -> Any:
         """One `Instances` for one image, and a list of them for a list."""
         if isinstance(images, Source) or not isinstance(images, Iterable):
-            return self._detect([self._prepare(images)])[0]
+            return next(self._start([self._prepare(images)]))
         results = []
         for result in self.stream(images):
             if isinstance(result, UserError):
@@ -69,11 +72,12 @@ class Predictor:
     def stream(self, images: Iterable[Source]) -> Iterator[Instances | UserError]:
         """Results in order and in flat memory. An unreadable image gives its error."""
         prepared = map_ahead(self._prepare, images, 2 * self.batch_size)
+        running: Iterator[Instances | UserError] = iter(())
         while batch := list(islice(prepared, self.batch_size)):
-            readable = [inputs for inputs in batch if not isinstance(inputs, UserError)]
-            results = iter(self._detect(readable) if readable else [])
-            for inputs in batch:
-                yield inputs if isinstance(inputs, UserError) else next(results)
+            # A GPU works on this batch while the caller takes the results of the one before.
+            finished, running = running, self._start(batch)
+            yield from finished
+        yield from running
 
     def _prepare(self, image: Source) -> Record:
         if not isinstance(image, Source):
@@ -82,10 +86,20 @@ class Predictor:
             )
         return self.mapper.prepare(_from_opencv(image) if isinstance(image, np.ndarray) else image)
 
-    @torch.no_grad()
-    def _detect(self, batch: list[Record]) -> list[Instances]:
-        results = [output["instances"].to("cpu") for output in self.model(batch)]
-        return [found[found.scores >= self.threshold] for found in results]
+    def _start(self, batch: Sequence[Record | UserError]) -> Iterator[Instances | UserError]:
+        readable = [inputs for inputs in batch if not isinstance(inputs, UserError)]
+        wait = self.detector.start(readable) if readable else list
+
+        def results() -> Iterator[Instances | UserError]:
+            outputs = iter(wait())
+            for inputs in batch:
+                if isinstance(inputs, UserError):
+                    yield inputs
+                else:
+                    found = next(outputs)["instances"].to("cpu")
+                    yield found[found.scores >= self.threshold]
+
+        return results()
 
 
 def _from_opencv(pixels: np.ndarray) -> np.ndarray | Image.Image:

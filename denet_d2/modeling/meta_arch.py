@@ -1,6 +1,5 @@
 """The whole detector, which chains the batched cores of its parts."""
 
-import math
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from .proposals import CornerProposalGenerator
 from .roi_heads import SparseROIHeads
-from .structures import Detections, Targets, size_tensor
+from .structures import Detections, ImageSizes, Targets, pad_images, size_tensor
 
 Inputs = list[dict[str, Any]]
 
@@ -30,7 +29,8 @@ class DeNet(GeneralizedRCNN):
     def __init__(self, *, input_size: int = 0, **parts: Any) -> None:
         super().__init__(**parts)
         self.input_size = input_size
-        self._has_cores = isinstance(
+        self.compute_dtype = torch.float32  # that of the weights
+        self.has_cores = isinstance(
             self.proposal_generator, CornerProposalGenerator
         ) and isinstance(self.roi_heads, SparseROIHeads)
 
@@ -40,7 +40,7 @@ class DeNet(GeneralizedRCNN):
         return {**super().from_config(cfg), "input_size": input_size}
 
     def forward(self, batched_inputs: Inputs) -> Any:
-        if not (self.training and self._has_cores):
+        if not (self.training and self.has_cores):
             return super().forward(batched_inputs)
         images = self.preprocess_image(batched_inputs)
         sizes = size_tensor(images.image_sizes, self.device)
@@ -57,38 +57,34 @@ class DeNet(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
-        if detected_instances is not None or not self._has_cores:
+        if detected_instances is not None or not self.has_cores:
             return super().inference(batched_inputs, detected_instances, do_postprocess)
         assert not self.training
-        images = self.preprocess_image(batched_inputs)
-        detections = self.detect(images.tensor, size_tensor(images.image_sizes, self.device))
-        results = detections.to_instances(images.image_sizes)
+        pixels, image_sizes = self._upload(batched_inputs)
+        detections = self.detect(pixels, size_tensor(image_sizes, self.device))
+        results = detections.to_instances(image_sizes)
         if do_postprocess:
-            return self._postprocess(results, batched_inputs, images.image_sizes)
+            return self._postprocess(results, batched_inputs, image_sizes)
         return results
 
-    def detect(self, images: Tensor, sizes: Tensor) -> Detections:
-        """Detections in normalised B×3×H×W images, whose content has B×2 width and height."""
-        features = self.backbone(images)
+    def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        """Detections in B×3×H×W pixels from 0 to 255, whose content has B×2 width and height."""
+        features = self.backbone(self.normalize(pixels))
         rois, _ = self.proposal_generator.propose(features, sizes)
         return self.roi_heads.detect(features, rois, sizes)
 
+    def normalize(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.pixel_mean) / self.pixel_std).to(self.compute_dtype)
+
     def preprocess_image(self, batched_inputs: Inputs) -> ImageList:
-        """Pad on the host, so that one upload and one normalisation serve the batch."""
-        images = [x["image"] for x in batched_inputs]
-        image_sizes = [tuple(image.shape[1:]) for image in images]
-        least, step = 0 if self.training else self.input_size, self.backbone.size_divisibility or 1
-        height, width = (
-            math.ceil(max(least, *sides) / step) * step for sides in zip(*image_sizes, strict=True)
+        pixels, image_sizes = self._upload(batched_inputs)
+        return ImageList(self.normalize(pixels), image_sizes)
+
+    def _upload(self, batched_inputs: Inputs) -> tuple[Tensor, ImageSizes]:
+        pixels, image_sizes = pad_images(
+            [x["image"] for x in batched_inputs],
+            0 if self.training else self.input_size,
+            self.backbone.size_divisibility or 1,
+            pin=self.device.type == "cuda",
         )
-        first = images[0]
-        batch = torch.zeros(
-            (len(images), height, width, len(first)),
-            dtype=first.dtype,
-            device=first.device,
-            pin_memory=first.is_cpu and self.device.type == "cuda",
-        ).permute(0, 3, 1, 2)
-        for slot, image in zip(batch, images, strict=True):
-            slot[:, : image.shape[1], : image.shape[2]] = image
-        pixels = batch.to(self.device, non_blocking=True)
-        return ImageList((pixels - self.pixel_mean) / self.pixel_std, image_sizes)
+        return pixels.to(self.device, non_blocking=True), image_sizes

@@ -4,6 +4,7 @@ B: images. G: ground-truth boxes. K: RoIs. D: detections. Boxes are x0, y0, x1, 
 the network's input. In every structure, the real entries of an image come first.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,24 @@ def size_tensor(image_sizes: ImageSizes, device: torch.device) -> Tensor:
     """B×2 width and height, from Detectron2's (height, width) pairs."""
     sizes = torch.tensor([(width, height) for height, width in image_sizes], dtype=torch.float32)
     return sizes.to(device, non_blocking=True)
+
+
+def pad_images(images: list[Tensor], least: int, step: int, pin: bool) -> tuple[Tensor, ImageSizes]:
+    """One channels-last batch with black borders, whose sides are multiples of `step`."""
+    image_sizes = [(image.shape[1], image.shape[2]) for image in images]
+    height, width = (
+        math.ceil(max(least, *sides) / step) * step for sides in zip(*image_sizes, strict=True)
+    )
+    first = images[0]
+    batch = torch.zeros(
+        (len(images), height, width, len(first)),
+        dtype=first.dtype,
+        device=first.device,
+        pin_memory=pin and first.is_cpu,
+    ).permute(0, 3, 1, 2)
+    for slot, image in zip(batch, images, strict=True):
+        slot[:, : image.shape[1], : image.shape[2]] = image
+    return batch, image_sizes
 
 
 def _pad(rows: list[Tensor], value: float, device: torch.device) -> Tensor:

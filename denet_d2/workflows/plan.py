@@ -37,15 +37,19 @@ def _is_config_file(model: str) -> bool:
     return model.lower().endswith((".yaml", ".yml"))
 
 
+def is_model_file(model: str) -> bool:
+    return model not in named_configs() and not _is_config_file(model) and Path(model).exists()
+
+
 def base_config(model: str) -> CfgNode:
     """The config of a model's name, a YAML file, or a trained model to fine-tune."""
     if model in named_configs():
         return load_config(named_configs()[model])
     if _is_config_file(model):
         return load_config(model)
-    if not Path(model).exists():
+    if not is_model_file(model):
         raise UserError(
-            f"--model is '{model}', but must be a model file, a config file or one of: "
+            f"The model is '{model}', but must be a model file, a config file or one of: "
             f"{', '.join(named_configs())}."
         )
     return read_info(model).cfg

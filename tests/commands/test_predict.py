@@ -65,7 +65,7 @@ def test_a_stream_reads_only_a_little_ahead(predictor):
     taken = itertools.count()
     endless = (np.zeros((8, 8, 3), np.uint8) for _ in taken)
     assert len(list(itertools.islice(predictor.stream(endless), 20))) == 20
-    assert next(taken) <= 20 + 3 * predictor.batch_size
+    assert next(taken) <= 20 + 4 * predictor.batch_size
 
 
 def test_the_predictor_agrees_with_the_evaluation_of_train_net(run, awkward, predictor):

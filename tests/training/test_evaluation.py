@@ -68,7 +68,7 @@ def test_objects_found_in_the_networks_pixels_score_100(tmp_path, monkeypatch, s
         )
 
     def detect(self, images, sizes):
-        white = images[:, 0] > 0
+        white = images[:, 0] > 127
         spans = [[axis.nonzero().flatten() for axis in (m.any(0), m.any(1))] for m in white]
         boxes = torch.tensor([[[x[0], y[0], x[-1] + 1, y[-1] + 1]] for x, y in spans]).float()
         ones = torch.ones(len(boxes), 1)

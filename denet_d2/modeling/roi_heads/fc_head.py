@@ -25,5 +25,5 @@ class FCHead(nn.Module):
 
     def forward(self, samples: Tensor, size: Tensor) -> Tensor:
         """B×K×`dims[-1]`, from B×K×`in_features` samples and B×K×2 size features."""
-        hidden = self.from_samples(samples) + self.from_size(size)
+        hidden = self.from_samples(samples) + self.from_size(size.to(samples.dtype))
         return self.layers(hidden.flatten(0, 1)).unflatten(0, samples.shape[:2])

@@ -123,7 +123,9 @@ class SparseROIHeads(nn.Module):
         return self.predictor.losses(self.predict(features, boxes), targets)
 
     def detect(self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor) -> Detections:
-        predictions = self.predict(features, rois.boxes)
+        return self.select(self.predict(features, rois.boxes), rois, sizes)
+
+    def select(self, predictions: Predictions, rois: RoIs, sizes: Tensor) -> Detections:
         boxes = clip(predictions.boxes, sizes)
         scores = self.predictor.scores(predictions, rois.log_scores)
         return self.selector(boxes, scores, rois.valid & (area(boxes) > 0))

@@ -1,0 +1,1 @@
+"""Timing our models beside Detectron2's."""

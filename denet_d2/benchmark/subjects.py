@@ -1,0 +1,130 @@
+"""What is timed: our models through `Predictor`, and stock models with their best settings."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..checkpoint import ModelInfo
+from ..config import load_config, named_configs
+from ..data.pixels import resize
+from ..data.shapes import draw_scene
+from ..inference import Predictor
+from ..inference.cuda_graphs import GraphedCore
+from ..inference.folding import fold
+from ..modeling import DeNet
+from ..modeling.structures import pad_images, size_tensor
+from .measures import Call, gigaflops, percent_outside_layers, times_ms
+from .untrained import busy_model
+
+PEERS = ("faster_rcnn_r50_800", "retinanet_r50_800")
+USUAL_SIZE = 800, 1067
+
+
+@dataclass
+class Subject:
+    name: str
+    size: tuple[int, int]
+    precision: str
+    device: torch.device
+    call_for: Callable[[int], Call]  # from a batch size
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def _picture(size: tuple[int, int]) -> np.ndarray:
+    return resize(np.array(draw_scene(np.random.default_rng(0))[0]), *size)
+
+
+def _record(size: tuple[int, int]) -> dict[str, Any]:
+    return {"image": torch.from_numpy(_picture(size)).permute(2, 0, 1).contiguous()}
+
+
+def _size_of(model: Any, call: Call) -> dict[str, float]:
+    return {
+        "parameters_m": sum(p.numel() for p in model.parameters()) / 1e6,
+        "gflops": gigaflops(call),
+    }
+
+
+def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, Any]:
+    """The paper's Table 6 at batch 1, each stage on its own and without a CUDA graph."""
+    generator, heads = model.proposal_generator, model.roi_heads
+    batch, sizes = [_record(size)], size_tensor([size], model.device)
+
+    def corners() -> Any:
+        features = model.backbone(model.preprocess_image(batch).tensor)
+        return features, generator.head(features[generator.in_feature])
+
+    features, maps = corners()
+    rois = generator.find_rois(maps, sizes)
+    predictions = heads.predict(features, rois.boxes)
+    stages = {
+        "estimate corners": corners,
+        "generate RoIs": partial(generator.find_rois, maps, sizes),
+        "classify RoIs": partial(heads.predict, features, rois.boxes),
+        "estimate instances": partial(heads.select, predictions, rois, sizes),
+    }
+    times = {name: np.median(times_ms(c, model.device, seconds / 4)) for name, c in stages.items()}
+    return {"stages_ms": times, "rois": int(rois.valid.sum())}
+
+
+def untrained(info: ModelInfo) -> Any:
+    return busy_model(info.cfg, _record((info.cfg.INPUT.MAX_SIZE_TEST,) * 2))
+
+
+def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterator[Subject]:
+    """`plain` is the predictor's model as it was trained, or None for an exported one."""
+    size = (predictor.mapper.max_size,) * 2
+    picture, model = _picture(size), predictor.model
+    predictor.threshold = 0
+
+    def call_for(batch: int) -> Call:
+        predictor.batch_size = batch if isinstance(model, DeNet) else 1
+        return partial(predictor, [picture] * batch if batch > 1 else picture)
+
+    if plain is None:
+        yield Subject(name, size, predictor.detector.precision, torch.device("cpu"), call_for)
+        return
+    facts = _size_of(plain, partial(fold(plain), [_record(size)]))
+    if isinstance(model, DeNet) and model.has_cores:
+        facts |= _stages(model, size, seconds)
+        if model.device.type == "cpu":
+            facts["percent_outside_layers"] = percent_outside_layers(call_for(1))
+    yield Subject(name, size, predictor.detector.precision, model.device, call_for, facts)
+
+    if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):
+
+        def replay_for(batch: int) -> Call:
+            pixels, sizes = pad_images([_record(size)["image"]] * batch, 0, 32, pin=False)
+            return partial(core.replay, pixels.to(core.device), size_tensor(sizes, core.device))
+
+        yield Subject(f"{name}, on the device", size, "float16", core.device, replay_for)
+
+
+def peer(name: str, size: tuple[int, int], device: str) -> Subject:
+    """A stock model, in whichever memory format and precision is fastest at batch 1."""
+    record = _record(size)
+    model = busy_model(load_config(named_configs()[name], ["MODEL.DEVICE", device]), record)
+    formats = {"": torch.contiguous_format, ", channels last": torch.channels_last}
+
+    def run(variant: Any, half: bool, batch: int) -> Any:
+        with torch.autocast(model.device.type, enabled=half):
+            return variant([record] * batch)
+
+    settings = {
+        ("float16" if half else "float32") + label: partial(
+            run, copy.deepcopy(model).to(memory_format=layout), half
+        )
+        for half in {False, model.device.type == "cuda"}
+        for label, layout in formats.items()
+    }
+    best = min(settings, key=lambda key: times_ms(partial(settings[key], 1), model.device, 0).min())
+    facts = _size_of(model, partial(model, [record]))
+    chosen = settings[best]
+    return Subject(
+        name.removesuffix("_800"), size, best, model.device, lambda n: partial(chosen, n), facts
+    )

@@ -1,0 +1,25 @@
+"""Whether an exported model finds what the original does."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import Instances, pairwise_iou
+
+# The tail of a result is a crowd of near ties, which any rounding reorders.
+COMPARED = 10
+
+
+def agreement(
+    original: Sequence[Instances], exported: Sequence[Instances], iou: float, score: float
+) -> float:
+    """The share of each side's best detections that the other has too, within the tolerances."""
+    shared = []
+    for pair in zip(original, exported, strict=True):
+        for ours, theirs in (pair, pair[::-1]):
+            best = ours[:COMPARED]
+            alike = pairwise_iou(best.pred_boxes, theirs.pred_boxes) >= iou
+            alike &= best.pred_classes[:, None] == theirs.pred_classes
+            alike &= (best.scores[:, None] - theirs.scores).abs() <= score
+            shared.append(alike.any(1))
+    found = torch.cat(shared)
+    return found.float().mean().item() if len(found) else 1.0

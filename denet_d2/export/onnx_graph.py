@@ -1,0 +1,52 @@
+"""DeNet as one ONNX graph of standard operators."""
+
+import logging
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..inference.exported import INPUTS, OUTPUTS, import_extra
+from ..inference.folding import fold
+from ..modeling import DeNet
+
+OPSET = 18
+
+
+class _OneImage(nn.Module):
+    def __init__(self, model: DeNet) -> None:
+        super().__init__()
+        self.model = fold(model).to(memory_format=torch.contiguous_format)
+
+    def forward(self, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+        pixels = image[None].permute(0, 3, 1, 2).float()
+        return tuple(part[0] for part in self.model.detect(pixels, size[None]))
+
+
+def to_onnx(model: DeNet, side: int) -> Any:
+    """The ModelProto for one image of `side`×`side`×3 uint8."""
+    import_extra("onnxscript")
+    example = torch.zeros(side, side, 3, dtype=torch.uint8), torch.full((2,), float(side))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter warns of its own internals
+        program: Any = torch.onnx.export(
+            _OneImage(model).eval(),
+            example,
+            input_names=INPUTS,
+            output_names=OUTPUTS,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    proto = program.model_proto
+    # The exporter notes the stack trace of every node, with this machine's paths.
+    for entry in (
+        proto.graph,
+        *proto.graph.node,
+        *proto.graph.value_info,
+        *proto.graph.initializer,
+    ):
+        del entry.metadata_props[:]
+    return proto

@@ -1,0 +1,69 @@
+"""DeNet's core as one CUDA graph for each shape of batch, from uint8 pixels to final boxes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..modeling.structures import Detections
+
+Core = Callable[[Tensor, Tensor], Detections]
+WARM_UP_CALLS = 2
+
+
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    pixels: Tensor
+    sizes: Tensor
+    detections: Detections
+
+
+class GraphedCore:
+    def __init__(self, core: Core, device: torch.device) -> None:
+        self.core, self.device = core, device
+        self._uploads = torch.cuda.Stream(device)
+        # The graphs can share memory, because results are copied out before the next replay.
+        self._pool = torch.cuda.graph_pool_handle()
+        self._recordings: dict[torch.Size, _Recording] = {}
+
+    def _record(self, pixels: Tensor, sizes: Tensor) -> _Recording:
+        pixels, sizes = pixels.clone(), sizes.clone()
+        # Libraries choose their kernels and allocate in the first calls, which a graph forbids.
+        for _ in range(WARM_UP_CALLS):
+            self.core(pixels, sizes)
+        graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream(self.device)
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+            detections = self.core(pixels, sizes)
+        return _Recording(graph, pixels, sizes, detections)
+
+    def replay(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        """From the device to the device. The next replay overwrites the result."""
+        if pixels.shape not in self._recordings:
+            self._recordings[pixels.shape] = self._record(pixels, sizes)
+        recording = self._recordings[pixels.shape]
+        recording.pixels.copy_(pixels)
+        recording.sizes.copy_(sizes)
+        recording.graph.replay()
+        return recording.detections
+
+    def start(self, pixels: Tensor, sizes: Tensor) -> Callable[[], Detections]:
+        """Queue a batch from the host, and return the function that waits for it on the host."""
+        with torch.cuda.device(self.device):
+            stream = torch.cuda.current_stream()
+            # On a stream of its own, the upload overlaps the batch before.
+            with torch.cuda.stream(self._uploads):
+                inputs = [tensor.to(self.device, non_blocking=True) for tensor in (pixels, sizes)]
+            stream.wait_stream(self._uploads)
+            for tensor in inputs:
+                tensor.record_stream(stream)
+            results = self.replay(*inputs)
+            detections = Detections(*(part.to("cpu", non_blocking=True) for part in results))
+            done = stream.record_event()
+
+        def wait() -> Detections:
+            done.synchronize()
+            return detections
+
+        return wait

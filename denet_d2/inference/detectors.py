@@ -1,0 +1,86 @@
+"""The fast forms of a model. Each takes and gives what a Detectron2 model does in evaluation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.modeling import GeneralizedRCNN
+from torch import Tensor
+
+from ..data.mappers import Record
+from ..modeling import DeNet
+from ..modeling.structures import Detections, pad_images, size_tensor
+from .cuda_graphs import Core, GraphedCore
+from .folding import fold
+from .fusion import CudnnConv, OnednnConv, fuse
+
+Outputs = list[dict[str, Any]]
+
+
+def to_half(model: DeNet, dtype: torch.dtype) -> None:
+    """The weights only: normalisation, the search and all box arithmetic stay in float32."""
+    for part in model.children():
+        part.to(dtype)
+    model.compute_dtype = dtype
+
+
+@torch.no_grad()
+def accelerate(model: Any) -> Any:
+    """A folded and fused copy for inference. On a GPU, a DeNet's copy is in float16."""
+    model = fold(model)
+    if model.device.type == "cuda":
+        if isinstance(model, DeNet) and model.has_cores:
+            to_half(model, torch.float16)
+        return fuse(model, CudnnConv) if torch.backends.cudnn.is_available() else model
+    has_onednn = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return fuse(model, OnednnConv) if has_onednn else model
+
+
+class Detector:
+    """Runs any model on the spot. `model` is the PyTorch model, if there is one."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.precision = str(getattr(model, "compute_dtype", torch.float32)).removeprefix("torch.")
+
+    def __call__(self, batch: list[Record]) -> Outputs:
+        return self.start(batch)()
+
+    def start(self, batch: list[Record]) -> Callable[[], Outputs]:
+        """Begin a batch, and return the function that gives its outputs."""
+        with torch.no_grad():
+            outputs = self.model(batch)
+        return lambda: outputs
+
+
+class StaticDetector(Detector):
+    """Runs a DeNet core that lives outside PyTorch's eager mode: a CUDA graph or an export."""
+
+    def __init__(self, core: Core | GraphedCore, size: int, step: int, model: Any = None) -> None:
+        super().__init__(model)
+        self.core, self.size, self.step = core, size, step
+
+    @torch.no_grad()
+    def start(self, batch: list[Record]) -> Callable[[], Outputs]:
+        images: list[Tensor] = [inputs["image"] for inputs in batch]
+        pin = isinstance(self.core, GraphedCore) and self.core.device.type == "cuda"
+        pixels, image_sizes = pad_images(images, self.size, self.step, pin)
+        sizes = size_tensor(image_sizes, torch.device("cpu"))
+        result: Callable[[], Detections] = (
+            self.core.start(pixels, sizes)
+            if isinstance(self.core, GraphedCore)
+            else partial(self.core, pixels, sizes)
+        )
+        return lambda: GeneralizedRCNN._postprocess(
+            result().to_instances(image_sizes), batch, image_sizes
+        )
+
+
+def fast_detector(model: Any) -> Detector:
+    """The fastest form of a PyTorch model on its device."""
+    model = accelerate(model)
+    if model.device.type == "cuda" and isinstance(model, DeNet) and model.has_cores:
+        core = GraphedCore(model.detect, model.device)
+        return StaticDetector(core, model.input_size, model.backbone.size_divisibility or 1, model)
+    return Detector(model)

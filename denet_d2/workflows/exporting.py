@@ -1,0 +1,101 @@
+"""`denet export`: convert a model, compare it with the original, and only then keep it."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint import load_detector, read_info
+from ..checkpoint.model_file import METADATA_KEY, describe
+from ..config import choose
+from ..data import load_dataset
+from ..data.shapes import draw_scene
+from ..data.splits import fixed_order, training_and_validation
+from ..errors import UserError
+from ..export.agreement import agreement
+from ..export.onnx_graph import to_onnx
+from ..export.openvino_graph import to_openvino
+from ..inference import Predictor
+from ..inference.exported import import_extra, to_inputs
+from ..modeling import DeNet
+from ..modeling.structures import pad_images, size_tensor
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
+CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 6
+# The least IoU, the largest change of score, and the least share of detections within both.
+EXACT, ROUNDED = (0.99, 0.002, 0.9), (0.7, 0.15, 0.5)
+
+
+def _graph_inputs(predictor: Predictor, image: str, side: int) -> dict[str, np.ndarray]:
+    pixels, sizes = pad_images([predictor.mapper.prepare(image)["image"]], side, 1, pin=False)
+    return to_inputs(pixels[0], size_tensor(sizes, pixels.device)[0])
+
+
+def export(model_path: Path, kind: str, out: Path, int8_data: Path | None = None) -> Path:
+    """Returns the file to load, which is `out` with the format's suffix."""
+    suffix = choose(SUFFIXES, kind.lower(), "--format")
+    if int8_data and suffix != ".xml":
+        raise UserError("--int8 needs --format openvino.")
+    if out.is_dir():
+        out = out / f"model{suffix}"
+    out = out if out.suffix.lower() == suffix else out.with_name(out.name + suffix)
+    info = read_info(model_path)
+    info.cfg.MODEL.DEVICE = "cpu"
+    model = load_detector(info)
+    if not (isinstance(model, DeNet) and model.has_cores):
+        raise UserError("Only DeNet models export. Stock Detectron2 parts have no static shapes.")
+    original = Predictor.from_model(model, info)
+    step = model.backbone.size_divisibility or 1
+    side = -(-info.cfg.INPUT.MAX_SIZE_TEST // step) * step
+
+    rng = np.random.default_rng(1)
+    checked: list[Any] = [draw_scene(rng)[0] for _ in range(CHECKED_IMAGES)]
+    calibration = []
+    if int8_data:
+        parts = training_and_validation(load_dataset(int8_data), None, None)
+        training, validation = ([r["file_name"] for r in fixed_order(part)] for part in parts)
+        calibration = [_graph_inputs(original, f, side) for f in training[:CALIBRATION_IMAGES]]
+        checked = validation[:CHECKED_IMAGES]
+    checked.append(np.zeros((side // 2, side, 3), np.uint8))
+
+    preprocessing = {
+        "input_size": side,
+        "channel_order": info.cfg.INPUT.FORMAT,
+        "preprocessing": "Resize the long side to input_size; add black at the right and bottom.",
+    }
+    description = json.dumps(describe(info) | preprocessing)
+    graph = to_onnx(model, side)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+        draft = Path(folder, out.name)
+        if suffix == ".onnx":
+            graph.metadata_props.add(key=METADATA_KEY, value=description)
+            draft.write_bytes(graph.SerializeToString())
+        else:
+            converted = to_openvino(graph, calibration)
+            converted.set_rt_info(description, METADATA_KEY)
+            import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)
+        _check(original, Predictor(draft), checked, EXACT if suffix == ".onnx" else ROUNDED)
+        for file in list(Path(folder).iterdir()):
+            file.replace(out.with_name(file.name))
+    return out
+
+
+def _check(
+    original: Predictor, exported: Predictor, images: list[Any], limits: tuple[float, float, float]
+) -> None:
+    iou, score, least = limits
+    original.threshold = exported.threshold = 0
+    share = agreement(original(images), exported(images), iou, score)
+    finding = (
+        f"On {len(images)} images, one of them blank, {share:.0%} of the best detections agree "
+        f"with the original's (IoU ≥ {iou}, score ± {score})."
+    )
+    if share < least:
+        raise UserError(f"{finding} That is too few, so nothing is written.")
+    logger.info(finding)
