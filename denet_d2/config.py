@@ -110,6 +110,8 @@ def _add_solver_keys(solver: CfgNode) -> None:
     # Images per forward pass and process. Gradients are accumulated up to IMS_PER_BATCH.
     # With 0, the number follows from the device's memory.
     solver.IMS_PER_PASS = 0
+    # torch.compile: "always", "never", or "auto" for long runs on a GPU.
+    solver.COMPILE = "auto"
 
 
 def default_config() -> CfgNode:

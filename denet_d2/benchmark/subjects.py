@@ -62,7 +62,7 @@ def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, An
     features, maps = corners()
     rois = generator.find_rois(maps, sizes)
     predictions = heads.predict(features, rois.boxes)
-    stages = {
+    stages: dict[str, Call] = {
         "estimate corners": corners,
         "generate RoIs": partial(generator.find_rois, maps, sizes),
         "classify RoIs": partial(heads.predict, features, rois.boxes),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from PIL import Image
 from ..config import choose
 from ..errors import UserError
 from .images import read_reduced
+from .photo_cache import PhotoCache
 from .pixels import change_colors, resize, shrink_towards, warp
 from .windows import WINDOWS, Window, draw_window, visible_share
 
@@ -76,6 +78,10 @@ class TrainingMapper:
             image_format=cfg.INPUT.FORMAT,
         )
 
+    @cached_property
+    def photos(self) -> PhotoCache:
+        return PhotoCache(2 * self.size)  # enough for ZoomWindow's closest window
+
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         # Detectron2's loaders seed numpy's global generator, and pass none.
         rng = rng or np.random.default_rng(np.random.randint(2**31))
@@ -95,7 +101,10 @@ class TrainingMapper:
         if self.mirror and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], self.size - shift[0]
 
-        image, size = read_reduced(record["file_name"], long_side)
+        if long_side <= self.photos.long_side <= full_size.max() / 2:
+            image, size = self.photos.read(record["file_name"])
+        else:
+            image, size = read_reduced(record["file_name"], long_side)
         _check_size(record, size)
         image = change_colors(shrink_towards(image, long_side), self.color, rng)
         image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)

@@ -24,6 +24,7 @@ from ..data.mappers import Record, TrainingMapper
 from ..devices import fast_dtype
 from ..errors import UserError
 from ..modeling.build import build_detector
+from .compilation import compile_static_parts, should_compile
 from .memory import images_that_fit
 from .optimizer import build_optimizer, clip_gradients
 from .schedule import TimeLimit, base_rate, rate_factor, total_steps
@@ -133,6 +134,10 @@ class Trainer(TrainerBase):
             self.images_per_pass = min(fitting, self.images_per_pass or fitting)
         self._passes = math.ceil(share / self.images_per_pass)
         self._batches = training_batches(self.cfg, self.samples, self.steps_done)
+        seconds = self.time_limit.seconds if self.time_limit else 0
+        if should_compile(solver.COMPILE, device, self.max_iter, seconds):
+            logger.info("Compiling the model, which makes the first step slow.")
+            compile_static_parts(self.model)
         self._replica = self.model
         if comm.get_world_size() > 1:
             # Given device ids, it would upload the images one by one.

@@ -73,7 +73,8 @@ def benchmark(
         raise UserError("--batch must be at least 1.")
     device = device or default_config().MODEL.DEVICE
     torch.backends.cudnn.benchmark = True
-    rows, sizes = [], [subjects.USUAL_SIZE]
+    rows: list[dict[str, Any]] = []
+    sizes = [subjects.USUAL_SIZE]
     for name in models or DEFAULT_MODELS:
         for subject in _our_subjects(name, device, seconds):
             rows += _rows(subject, batches, seconds)

@@ -87,3 +87,11 @@ def test_the_test_size_is_detectron2s(height, width, sizes):
     # They may round a side of exactly half a pixel differently.
     np.testing.assert_allclose(image.shape[1:], (stock.new_h, stock.new_w), atol=1)
     assert max(image.shape[1:]) == max(stock.new_h, stock.new_w) or sizes[0] != sizes[1]
+
+
+def test_a_large_photo_is_decoded_once(tmp_path):
+    record = white_box(tmp_path / "a.jpg", 1200, 900)
+    mapper = TrainingMapper.from_config(small_config("denet18_plus"))
+    first = mapper(record, np.random.default_rng(0))["image"]
+    (tmp_path / "a.jpg").unlink()
+    assert mapper(record, np.random.default_rng(0))["image"].equal(first)

@@ -1,0 +1,35 @@
+"""What `denet bench` reports, apart from the times themselves."""
+
+import json
+
+import pytest
+import torch
+
+from denet_d2.benchmark import measures, subjects
+from denet_d2.config import CONFIGS
+
+
+def test_bench_gives_untrained_models_full_work_and_times_the_peers(
+    denet, run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(subjects, "USUAL_SIZE", (64, 96))
+    monkeypatch.setattr(subjects, "PEERS", ("retinanet_r18",))
+    config = tmp_path / "small.yaml"
+    config.write_text(f"_BASE_: {CONFIGS}/denet34_skip_coco.yaml\nINPUT: {{MAX_SIZE_TEST: 96}}")
+    status, output, _ = denet(
+        "bench", config, run, "--batch", 1, "--batch", 2, "--seconds", 0, "--json"
+    )
+    rows = [row for row in json.loads(output) if "on the device" not in row["model"]]
+    assert status == 0
+    assert [row["input"] for row in rows] == ["96×96"] * 4 + ["64×96"] * 2 + ["96×96"] * 2
+    assert [row["batch"] for row in rows] == [1, 2] * 4 and rows[4]["speedup"] == 1
+    assert rows[0]["rois"] == 576 and len(rows[0]["stages_ms"]) == 4
+    assert rows[0]["parameters_m"] == pytest.approx(33, abs=0.6)
+    assert "estimate corners" in denet("bench", run, "--batch", 1, "--seconds", 0, "--no-peers")[1]
+
+
+def test_memory_and_arithmetic_are_counted():
+    left, right = torch.ones(1000, 10), torch.ones(10, 1000)
+    assert measures.gigaflops(lambda: left @ right) == 0.02
+    peak = measures.peak_megabytes(lambda: [(left @ right).sum() for _ in range(3)], left.device)
+    assert peak == pytest.approx(4, abs=0.1)

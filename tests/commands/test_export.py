@@ -1,0 +1,88 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from small import ROOT, assert_same_detections, lively_model, small_config
+
+from denet_d2 import Predictor
+from denet_d2.checkpoint import ModelInfo, save_model
+from denet_d2.errors import UserError
+from denet_d2.workflows import exporting
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    return exporting.export(run, "onnx", tmp_path_factory.mktemp("onnx") / "model")
+
+
+def ap_of(denet, model, data):
+    return json.loads(denet("eval", model, data, "--split", "train", "--json")[1])["AP"]
+
+
+def test_onnx_has_standard_operators_and_scores_as_the_original(denet, run, exported, awkward):
+    graph = onnx.load(exported)
+    onnx.checker.check_model(graph)
+    assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
+    assert str(ROOT).encode() not in exported.read_bytes()
+    assert ap_of(denet, exported, awkward) == pytest.approx(ap_of(denet, run, awkward), abs=0.05)
+
+
+def test_the_docs_example_runs_without_torch(run, exported, shapes):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
+    photo = shapes / "train/images/train0000.jpg"
+    exported.with_name("photo.jpg").write_bytes(photo.read_bytes())
+    block = "import sys; sys.modules.update(torch=None, denet_d2=None)\n"
+    lines = subprocess.check_output(
+        [sys.executable, "-c", block + example], cwd=exported.parent, text=True
+    )
+    predictor = Predictor(run, "cpu")
+    expected = predictor(photo)
+    boxes = [json.loads(line[line.rindex("[") :]) for line in lines.splitlines()]
+    # The example's plain resize gives slightly other pixels than ours.
+    distances = np.abs(np.array(boxes)[:, None] - expected.pred_boxes.tensor.numpy()).max(2)
+    assert distances[0].min() < 4
+    assert lines.startswith(predictor.classes[expected.pred_classes[distances[0].argmin()]])
+
+
+@pytest.mark.parametrize(("int8", "loss"), [(False, 3), (True, 6)])
+def test_openvino_scores_nearly_as_the_original(denet, run, awkward, tmp_path, int8, loss):
+    options = ["--int8", awkward] if int8 else []
+    status, output, _ = denet("export", run, "--format", "openvino", "--out", tmp_path, *options)
+    assert (status, output.strip()) == (0, str(tmp_path / "model.xml"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.bin", "model.xml"]
+    assert (Predictor(tmp_path / "model.xml").detector.precision == "int8") == int8
+    assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
+
+
+def test_the_papers_model_exports_with_its_whole_search(shapes, tmp_path):
+    cfg = small_config("denet34_skip", "TEST.DETECTIONS_PER_IMAGE", "20")
+    save_model(tmp_path / "paper.safetensors", lively_model(cfg), ModelInfo(cfg, list("abc"), 0))
+    path = exporting.export(tmp_path / "paper.safetensors", "onnx", tmp_path / "paper.onnx")
+    photo = shapes / "train/images/train0000.jpg"
+    assert_same_detections(
+        Predictor(path)(photo), Predictor(tmp_path / "paper.safetensors", "cpu")(photo), 0.05
+    )
+
+
+def test_an_export_that_disagrees_is_not_written(run, exported, tmp_path, monkeypatch):
+    graph = onnx.load(exported)
+    del graph.metadata_props[:]
+    weights = max(
+        graph.graph.initializer, key=lambda tensor: len(tensor.raw_data) * ("stem" in tensor.name)
+    )
+    weights.raw_data = bytes(len(weights.raw_data))
+    monkeypatch.setattr(exporting, "to_onnx", lambda *args: graph)
+    with pytest.raises(UserError, match="too few"):
+        exporting.export(run, "onnx", tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
+    (tmp_path / "broken.onnx").write_text("no model")
+    assert denet("eval", tmp_path / "broken.onnx", shapes)[0] == 2
+    assert denet("export", run, "--out", tmp_path, "--format", "tflite")[0] == 2
+    assert denet("export", run, "--out", tmp_path, "--int8", shapes)[0] == 2

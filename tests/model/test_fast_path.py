@@ -1,0 +1,152 @@
+"""The fast forms of a model give the plain model's results. CUDA's are emulated without a GPU."""
+
+import contextlib
+from unittest.mock import MagicMock
+
+import pytest
+import torch
+import torch.nn.functional as F
+from small import assert_same_detections, lively_model, sample, small_config
+
+from denet_d2.engine.compilation import should_compile, static_parts
+from denet_d2.inference.cuda_graphs import GraphedCore
+from denet_d2.inference.detectors import StaticDetector, accelerate, fast_detector, to_half
+from denet_d2.inference.folding import fold
+from denet_d2.inference.fusion import CudnnConv, fuse
+from denet_d2.modeling.build import build_detector
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+BOTTLENECKS = "MODEL.RESNETS.DEPTH", "50", "MODEL.RESNETS.RES2_OUT_CHANNELS", "256"
+MODELS = [("denet34",), ("denet34_wide",), ("denet18_plus",), ("denet34_skip", *BOTTLENECKS)]
+
+
+def batch_of(count, seed=0):
+    return [sample(64, 40 + n, seed=seed + n) for n in range(count)]
+
+
+def dense_outputs(model, batch):
+    """The corner logits, and the head's logits and boxes for fixed RoIs."""
+    features = model.backbone(model.preprocess_image(batch).tensor)
+    generator = model.proposal_generator
+    rois = torch.tensor([[3.0, 5, 40, 61], [20, 20, 39, 33]], device=model.device)
+    head = model.roi_heads.predict(features, rois.expand(len(batch), 2, 4))
+    return [
+        t.cpu()
+        for t in (generator.head(features[generator.in_feature]).logits, head.logits, head.boxes)
+    ]
+
+
+def assert_near(actual, expected, share):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.dtype == torch.float32
+        assert (ours - theirs).abs().max() <= share * theirs.abs().max()
+
+
+@pytest.mark.parametrize("config", [*MODELS, ("faster_rcnn_r18",)], ids=lambda config: config[0])
+@torch.no_grad()
+def test_the_fast_detector_finds_what_the_plain_model_does(config):
+    model = lively_model(small_config(*config))
+    detector = fast_detector(model)
+    for batch in (batch_of(1), batch_of(3)):
+        for fast, plain in zip(detector(batch), model(batch), strict=True):
+            assert_same_detections(fast["instances"][:20], plain["instances"][:20], 0.02)
+
+
+@pytest.mark.parametrize("config", MODELS, ids=lambda config: config[0])
+@torch.no_grad()
+def test_cudnns_layers_in_half_precision_when_emulated(config, monkeypatch):
+    def emulate(name):
+        names = [
+            argument.name for argument in getattr(torch.ops.aten, name).default._schema.arguments
+        ]
+
+        def call(*values):
+            a = dict(zip(names, values, strict=True))
+            geometry = (a[key] for key in ("stride", "padding", "dilation", "groups"))
+            out = F.conv2d(a["self"], a["weight"], a["bias"], *geometry)
+            return F.relu(out + a.get("alpha", 0) * a.get("z", 0))
+
+        monkeypatch.setattr(torch, name, call)
+
+    emulate("cudnn_convolution_relu"), emulate("cudnn_convolution_add_relu")
+    model = lively_model(small_config(*config))
+    fast = fold(model)
+    to_half(fast, torch.float16)
+    assert_near(
+        dense_outputs(fuse(fast, CudnnConv), batch_of(2)), dense_outputs(model, batch_of(2)), 0.01
+    )
+    assert fast(batch_of(1))[0]["instances"].pred_boxes.tensor.dtype == torch.float32
+
+
+@torch.no_grad()
+def test_batches_in_flight_keep_their_own_results_when_graphs_are_emulated(monkeypatch):
+    model, recorded = lively_model(small_config("denet18_plus")), []
+
+    class Graph:
+        """Like a CUDA graph, it reads and writes only the tensors that it saw when recording."""
+
+        def replay(self):
+            for buffer, value in zip(self.outputs, model.detect(*self.inputs), strict=True):
+                buffer.copy_(value)
+
+    def core(*inputs):
+        core.last = inputs, model.detect(*inputs)
+        return core.last[1]
+
+    @contextlib.contextmanager
+    def capture(graph, *args, **kwargs):
+        yield
+        graph.inputs, graph.outputs = core.last
+        recorded.append(graph)
+
+    monkeypatch.setattr(torch, "cuda", MagicMock(CUDAGraph=Graph, graph=capture))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: None)
+    to = torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kwargs: to(*args, **kwargs).clone())
+    detector = StaticDetector(GraphedCore(core, torch.device("cpu")), 64, 32)
+    batches = [batch_of(2), batch_of(2, seed=5), batch_of(1, seed=9)]
+    for wait, batch in zip([*map(detector.start, batches)], batches, strict=True):
+        for fast, plain in zip(wait(), model(batch), strict=True):
+            assert_same_detections(fast["instances"], plain["instances"])
+    assert len(recorded) == 2
+
+
+@needs_gpu
+@pytest.mark.parametrize("config", MODELS, ids=lambda config: config[0])
+@torch.no_grad()
+def test_cuda_graphs_in_half_precision(config):
+    model = lively_model(small_config(*config))
+    expected = dense_outputs(model, batch_of(2))
+    eager, detector = accelerate(model.cuda()), fast_detector(model)
+    assert_near(dense_outputs(eager, batch_of(2)), expected, 0.01)
+    batches = [batch_of(2), batch_of(2, seed=5), batch_of(1, seed=9)]
+    for wait, batch in zip([*map(detector.start, batches)], batches, strict=True):
+        for fast, plain in zip(wait(), eager(batch), strict=True):
+            assert_same_detections(fast["instances"], plain["instances"].to("cpu"))
+
+
+@needs_gpu
+def test_cuda_training_never_synchronises():
+    model = build_detector(small_config("denet18_plus", "MODEL.DEVICE", "cuda"))
+    batch = [sample(64, 64, [[4, 8, 30, 50]]), sample(64, 64)]
+    sum(model(batch).values()).backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.autocast("cuda"):
+            loss = sum(model(batch).values())
+        loss.backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_the_static_parts_compile_whole_and_copies_leave_the_compiler_behind():
+    model, graphs = build_detector(small_config("denet18_plus")), []
+    for part in static_parts(model):
+        part.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    for boxes in ([], [[4, 8, 30, 50]] * 3):
+        model([sample(64, 64, boxes)] * 2)
+    fast_detector(model)(batch_of(1))
+    assert len(graphs) == 3
+    assert not should_compile("auto", torch.device("cpu"), 10**6, 0)
+    assert not should_compile("auto", torch.device("cuda"), 100, 60)
