@@ -1,8 +1,6 @@
 """Time, memory and arithmetic of a call."""
 
-import re
 import time
-import warnings
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
@@ -13,7 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 Call = Callable[[], Any]
 LEAST_CALLS, MOST_CALLS = 3, 500
-_LAYERS = re.compile(r"conv|linear|mm$")
 
 
 def times_ms(call: Call, device: torch.device, seconds: float) -> np.ndarray:
@@ -28,14 +25,6 @@ def times_ms(call: Call, device: torch.device, seconds: float) -> np.ndarray:
     return 1000 * np.array(times[1:])
 
 
-def _profile(call: Call, memory: bool) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        with torch.autograd.profiler.profile(use_kineto=True, profile_memory=memory) as profile:
-            call()
-    return profile
-
-
 def peak_megabytes(call: Call, device: torch.device) -> float:
     """The most that the call's tensors take at once, beyond what was there before it."""
     if device.type == "cuda":
@@ -43,23 +32,33 @@ def peak_megabytes(call: Call, device: torch.device) -> float:
         before = torch.cuda.memory_allocated(device)
         call()
         return (torch.cuda.max_memory_allocated(device) - before) / 1e6
-    events = [e for e in _profile(call, True).kineto_results.events() if e.name() == "[memory]"]
+    with torch.autograd.profiler.profile(use_kineto=True, profile_memory=True) as profile:
+        call()
+    assert profile and profile.kineto_results
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(accumulate(event.nbytes() for event in events), default=0) / 1e6
 
 
-def percent_outside_layers(call: Call) -> float:
-    """The share of a call on the CPU that is spent outside convolutions and FC layers."""
-
-    def labelled() -> None:
-        with torch.autograd.profiler.record_function("whole"):
-            call()
-
+def percent_outside_layers(call: Call, layers: list[torch.nn.Module], seconds: float) -> float:
+    """The share of a call on the CPU that is spent outside these layers."""
+    marks: list[float] = []
+    hooks = [
+        register(lambda *_: marks.append(time.perf_counter()))
+        for layer in layers
+        for register in (layer.register_forward_pre_hook, layer.register_forward_hook)
+    ]
     shares = []
-    for _ in range(LEAST_CALLS):
-        events = _profile(labelled, False).key_averages()
-        inside = sum(event.self_cpu_time_total for event in events if _LAYERS.search(event.key))
-        shares.append(1 - inside / sum(event.self_cpu_time_total for event in events))
+
+    def measured() -> None:
+        marks.clear()
+        start = time.perf_counter()
+        call()
+        shares.append(1 - np.diff(marks)[::2].sum() / (time.perf_counter() - start))
+
+    times_ms(measured, torch.device("cpu"), seconds)
+    for hook in hooks:
+        hook.remove()
     return 100 * float(np.median(shares))
 
 

@@ -93,7 +93,8 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
     if isinstance(model, DeNet) and model.has_cores:
         facts |= _stages(model, size, seconds)
         if model.device.type == "cpu":
-            facts["percent_outside_layers"] = percent_outside_layers(call_for(1))
+            layers = [module for module in model.modules() if hasattr(module, "weight")]
+            facts["percent_outside_layers"] = percent_outside_layers(call_for(1), layers, seconds)
     yield Subject(name, size, predictor.detector.precision, model.device, call_for, facts)
 
     if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):

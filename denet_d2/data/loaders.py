@@ -4,6 +4,8 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,11 @@ SHARED_MEMORY = Path("/dev/shm")
 PackedBatch = tuple[torch.Tensor, list[tuple[np.ndarray, np.ndarray]]]
 
 
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(length)
+
+
 class TrainingSamples(Dataset[Record | UserError]):
     """The endless sequence of augmented samples of a run, reshuffled for every epoch."""
 
@@ -32,15 +39,16 @@ class TrainingSamples(Dataset[Record | UserError]):
         self.records = DatasetFromList(records, copy=False)
         self.mapper = mapper
         self.seed = seed
-        self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
+
+    def __getitems__(self, positions: list[int]) -> list[Record | UserError]:
+        """Without workers the model is waiting, so its cores share the batch."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(self.__getitem__, positions))
 
     def __getitem__(self, position: int) -> Record | UserError:
         epoch, place = divmod(position, len(self.records))
-        if epoch != self._epoch:
-            shuffler = np.random.default_rng([self.seed, 0, epoch])
-            self._epoch, self._order = epoch, shuffler.permutation(len(self.records))
         try:
-            record = self.records[self._order[place]]
+            record = self.records[_order(self.seed, epoch, len(self.records))[place]]
             return self.mapper(record, np.random.default_rng([self.seed, 1, position]))
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback

@@ -54,5 +54,9 @@ def clip_gradients(solver: CfgNode, parameters: list[nn.Parameter]) -> None:
         return
     if clip.CLIP_TYPE == "value":
         nn.utils.clip_grad_value_(parameters, clip.CLIP_VALUE)
-    else:
-        nn.utils.clip_grad_norm_(parameters, clip.CLIP_VALUE, clip.NORM_TYPE, foreach=True)
+        return
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = nn.utils.get_total_norm(gradients, clip.NORM_TYPE, foreach=True)
+    # Looking at the norm saves a CPU a pass over the gradients, but would stall a GPU.
+    if not norm.is_cpu or norm > clip.CLIP_VALUE:
+        nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)

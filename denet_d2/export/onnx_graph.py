@@ -20,7 +20,7 @@ class _OneImage(nn.Module):
         self.model = fold(model).to(memory_format=torch.contiguous_format)
 
     def forward(self, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        pixels = image[None].permute(0, 3, 1, 2).float()
+        pixels = image[None].permute(0, 3, 1, 2)
         return tuple(part[0] for part in self.model.detect(pixels, size[None]))
 
 

@@ -8,6 +8,8 @@ from detectron2.layers import Conv2d
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
 from torch import Tensor, nn
 
+from ..modeling.backbone import DecoderStage
+
 onednn = torch.ops.mkldnn
 
 
@@ -35,15 +37,15 @@ class OnednnConv(nn.Module):
         super().__init__()
         self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
         self.bias, self.activation = conv.bias, "relu" if relu else "none"
-        self._weight = conv.weight.detach()
-        self._packed_for: torch.Size | None = None
+        self.weight = conv.weight.detach()
+        self._is_packed = False
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self._packed_for is None:
+        if not self._is_packed:
             # The best layout depends on the input. Another size still works, with a copy.
-            self._packed_for = x.shape
-            self._weight = onednn._reorder_convolution_weight(self._weight, *self.geometry, x.shape)
-        arguments = self._weight, self.bias, *self.geometry
+            self._is_packed = True
+            self.weight = onednn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
+        arguments = self.weight, self.bias, *self.geometry
         if residual is None:
             return onednn._convolution_pointwise(x, *arguments, self.activation, [], None)
         # In place, since nothing reads a block's input or shortcut after this.
@@ -52,13 +54,41 @@ class OnednnConv(nn.Module):
         )
 
 
+class OnednnUpsampling(nn.Module):
+    def __init__(self, conv: nn.ConvTranspose2d) -> None:
+        super().__init__()
+        self.geometry = conv.padding, conv.output_padding, conv.stride, conv.dilation, conv.groups
+        self.weight, self.bias, self._is_packed = conv.weight.detach(), conv.bias, False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._is_packed:
+            pack, self._is_packed = onednn._reorder_convolution_transpose_weight, True
+            self.weight = pack(self.weight, *self.geometry, x.shape)
+        convolve = onednn._convolution_transpose_pointwise
+        return convolve(x, self.weight, self.bias, *self.geometry, "none", [], None)
+
+
 class OnednnLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self._weight, self.bias = onednn._reorder_linear_weight(linear.weight, 256), linear.bias
+        self.weight, self.bias = onednn._reorder_linear_weight(linear.weight, 256), linear.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return onednn._linear_pointwise(x, self._weight, self.bias, "none", [], None)
+        return onednn._linear_pointwise(x, self.weight, self.bias, "none", [], None)
+
+
+class StridedMaxPool(nn.Module):
+    """The stem's 3×3 pooling of stride 2. On a CPU, PyTorch's also computes unused indices."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] % 2 or x.shape[3] % 2:
+            return F.max_pool2d(x, 3, 2, 1)
+        for _ in range(2):
+            odd = x[:, :, 1::2]
+            x = torch.maximum(x[:, :, ::2], odd)
+            x[:, :, 1:].clamp_(min=odd[:, :, :-1])
+            x = x.transpose(2, 3)
+        return x
 
 
 class FusedBlock(nn.Module):
@@ -75,6 +105,17 @@ class FusedBlock(nn.Module):
         return self.last(self.inner(x), self.shortcut(x))
 
 
+class FusedStage(nn.Module):
+    """A folded decoder stage whose skip is a projection."""
+
+    def __init__(self, stage: Any, layer: type[CudnnConv | OnednnConv]) -> None:
+        super().__init__()
+        self.conv, self.skip = fuse(stage.conv, layer), layer(stage.skip, relu=True)
+
+    def forward(self, coarse: Tensor, lateral: Tensor) -> Tensor:
+        return self.skip(lateral, self.conv(coarse))
+
+
 def fuse(module: nn.Module, layer: type[CudnnConv | OnednnConv]) -> nn.Module:
     """Replace the layers of a folded model that `layer` can serve, in place."""
     kind: Any = type(module)
@@ -82,11 +123,16 @@ def fuse(module: nn.Module, layer: type[CudnnConv | OnednnConv]) -> nn.Module:
         if any(conv.norm is not None for conv in module.children()):
             return module  # such as group norm, which cannot be folded
         if kind is BasicStem:
-            return nn.Sequential(layer(module.conv1, relu=True), nn.MaxPool2d(3, 2, 1))
+            pool = StridedMaxPool() if layer is OnednnConv else nn.MaxPool2d(3, 2, 1)
+            return nn.Sequential(layer(module.conv1, relu=True), pool)
         return FusedBlock(module, layer)
     if kind is Conv2d and module.norm is None and module.activation is F.relu_:
         return layer(module, relu=True)
-    if kind is nn.Linear and layer is OnednnConv and isinstance(module, nn.Linear):
+    if kind is DecoderStage and isinstance(module.skip, nn.Conv2d):
+        return FusedStage(module, layer)
+    if layer is OnednnConv and isinstance(module, nn.ConvTranspose2d):
+        return OnednnUpsampling(module)
+    if layer is OnednnConv and isinstance(module, nn.Linear):
         return OnednnLinear(module)
     for name, child in module.named_children():
         module.add_module(name, fuse(child, layer))

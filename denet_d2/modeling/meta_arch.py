@@ -74,7 +74,13 @@ class DeNet(GeneralizedRCNN):
         return self.roi_heads.detect(features, rois, sizes)
 
     def normalize(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self.pixel_mean) / self.pixel_std).to(self.compute_dtype)
+        # Whole rows at a time: a CPU cannot vectorise over the three values of a pixel.
+        _, channels, _, width = pixels.shape
+        mean, std = (values.flatten().repeat(width) for values in (self.pixel_mean, self.pixel_std))
+        rows = (
+            pixels.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True).sub_(mean).div_(std)
+        )
+        return rows.to(self.compute_dtype).unflatten(2, (width, channels)).permute(0, 3, 1, 2)
 
     def preprocess_image(self, batched_inputs: Inputs) -> ImageList:
         pixels, image_sizes = self._upload(batched_inputs)

@@ -33,12 +33,12 @@ class LinearCornerHead(nn.Module):
 class PooledCornerHead(nn.Module):
     """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column."""
 
-    def __init__(self, channels: int, pooled_channels: int = 64) -> None:
+    def __init__(self, channels: int, pooled_channels: int = 64, hidden: int = 128) -> None:
         super().__init__()
         self.reduce = conv_bn_relu(channels, pooled_channels, 1)
         self.expand = conv_bn_relu(pooled_channels, channels, 1)
-        self.mix = conv_bn_relu(channels, channels, 3)
-        self.outputs = start_at(nn.Conv2d(channels, 20, 1), 0)
+        self.mix = conv_bn_relu(channels, hidden, 3)
+        self.outputs = start_at(nn.Conv2d(hidden, 20, 1), 0)
         with torch.no_grad():
             self.outputs.get_parameter("bias").copy_(torch.tensor([-4.6] * 4 + [0] * 8 + [2] * 8))
 
