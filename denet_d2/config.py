@@ -70,6 +70,8 @@ def _model_keys() -> CfgNode:
     model.HEAD.GRID_SIZE = 7
     # Channels of the sampling map, Fs in the paper.
     model.HEAD.FEATURES = 64
+    # Coarser outputs of the backbone that are added to the sampling map and the class map.
+    model.HEAD.CONTEXT_STRIDES = ()
     model.HEAD.FC_DIMS = (1024, 512)
     # "QualityPredictor" or the paper's "SoftmaxPredictor".
     model.HEAD.PREDICTOR = "QualityPredictor"

@@ -1,5 +1,7 @@
 """Building blocks that the decoder and the heads share."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from detectron2.layers import Conv2d, ShapeSpec
 from fvcore.nn.weight_init import c2_msra_fill
@@ -22,9 +24,8 @@ def conv_bn_relu(in_channels: int, out_channels: int, kernel: int) -> Conv2d:
     return layer
 
 
-def start_at(layer: nn.Conv2d | nn.Linear, bias: float) -> nn.Module:
+def start_at(layer: Any, bias: float) -> nn.Module:
     """Make an output layer give `bias` for every input until it has learnt."""
-    assert layer.bias is not None
     nn.init.zeros_(layer.weight)
     nn.init.constant_(layer.bias, bias)
     return layer
@@ -35,5 +36,7 @@ def feature_with_stride(shapes: dict[str, ShapeSpec], stride: int) -> str:
     names = [name for name, shape in shapes.items() if shape.stride == stride]
     if not names:
         strides = {name: shape.stride for name, shape in shapes.items()}
-        raise UserError(f"MODEL.DENET.STRIDE is {stride}, but the backbone has strides {strides}.")
+        raise UserError(
+            f"MODEL.DENET.STRIDE or CONTEXT_STRIDES is {stride}, but the backbone has {strides}."
+        )
     return names[-1]

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
+FINE_STRIDE_FROM = 0.25
 MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
 LEAST_STEPS, MOST_EPOCHS = 1500, 150
@@ -74,11 +75,25 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
 
 
-def plan(options: TrainingOptions, images: int, num_classes: int, out: Path) -> CfgNode:
+def _use_fine_stride(cfg: CfgNode) -> None:
+    """DeNet+ with cells of 4 pixels."""
+    denet = cfg.MODEL.DENET
+    denet.STRIDE, denet.HEAD.CONTEXT_STRIDES = 4, (8, 16)
+    denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
+    denet.SEARCH.MAX_CORNERS = 128
+
+
+def plan(options: TrainingOptions, training: list[Record], num_classes: int, out: Path) -> CfgNode:
     """The config for settled options. Overrides, and a config file's schedule, win."""
     assert options.model and options.size
     cfg = base_config(options.model)
     set_input_size(cfg, options.size)
+    images, is_plus = len(training), options.model in named_configs() and "_plus" in options.model
+    # An override of the decoder or the stride would not fit the rest of the fine variant.
+    own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
+    if is_plus and not own_decoder and small_share(training, options.size) > FINE_STRIDE_FROM:
+        logger.info("Many objects are small, so corners are found at stride 4.")
+        _use_fine_stride(cfg)
     override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
     if not _is_config_file(options.model):

@@ -67,7 +67,7 @@ def train(
                 f"its weights, add --model {out}."
             )
         options = settle(options, training)
-        cfg = plan(options, len(training), len(dataset.classes), out)
+        cfg = plan(options, training, len(dataset.classes), out)
         size = max(cfg.INPUT.MIN_SIZE_TRAIN)
         for warning in summarize(dataset, size)["warnings"]:
             logger.warning(warning)

@@ -27,6 +27,10 @@ def scores_of(denet, *args):
     return json.loads(output)
 
 
+def squares(side, images):
+    return [{"height": 640, "width": 640, "annotations": [{"bbox": [0, 0, side, side]}]}] * images
+
+
 def test_inspect(denet, awkward):
     classes = (awkward / "classes.txt").read_text(encoding="utf-8").splitlines()
     summary = json.loads(denet("inspect", awkward, "--json")[1])
@@ -142,9 +146,11 @@ def test_training_replaces_no_file_of_the_users(denet, shapes, tmp_path):
 
 def test_a_config_file_keeps_its_schedule_and_a_model_file_does_not(run, tmp_path):
     (tmp_path / "mine.yaml").write_text("SOLVER: {IMS_PER_BATCH: 2, MAX_ITER: 50}")
-    solver = plan(TrainingOptions(str(tmp_path / "mine.yaml"), 96), 100, 3, tmp_path).SOLVER
+    solver = plan(
+        TrainingOptions(str(tmp_path / "mine.yaml"), 96), squares(100, 100), 3, tmp_path
+    ).SOLVER
     assert (solver.IMS_PER_BATCH, solver.MAX_ITER) == (2, 50)
-    assert plan(TrainingOptions(str(run), 96), 100_000, 3, tmp_path).SOLVER.EPOCHS == 36
+    assert plan(TrainingOptions(str(run), 96), squares(100, 9000), 3, tmp_path).SOLVER.EPOCHS == 36
 
 
 @pytest.mark.parametrize("model", ["denet34_skip", "faster_rcnn_r18", "retinanet_r18"])
@@ -172,12 +178,9 @@ def test_minutes_count_from_the_start_of_the_process(denet, shapes, tmp_path, mo
 
 def test_the_plan_follows_the_data_and_the_device(tmp_path):
     def planned(side, images, *overrides):
-        box = {"bbox": [0, 0, side, side]}
-        options = settle(
-            TrainingOptions(overrides=overrides),
-            [{"height": 640, "width": 640, "annotations": [box]}],
-        )
-        cfg = plan(options, images, 7, tmp_path)
+        options = settle(TrainingOptions(overrides=overrides), squares(side, images))
+        cfg = plan(options, squares(side, images), 7, tmp_path)
+        assert (4 if side == 10 else 8) == cfg.MODEL.DENET.STRIDE
         assert cfg.MODEL.ROI_HEADS.NUM_CLASSES == 7
         return options.model, cfg.INPUT.MAX_SIZE_TEST, cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.EPOCHS
 

@@ -1,5 +1,6 @@
 """Corner targets, losses and proposals, against loops."""
 
+import itertools
 import math
 
 import pytest
@@ -36,6 +37,10 @@ def corners_of(box):
     return enumerate([(x0, y0), (x1, y0), (x0, y1), (x1, y1)])
 
 
+def on_map(x, y):
+    return min(max(x, 0), WIDTH - 1), min(max(y, 0), HEIGHT - 1)
+
+
 def padded(boxes):
     """The padding is a box on the map, so that a loss that read it would change."""
     return torch.tensor([[*boxes, (1.0, 1, 3, 3)]]), torch.tensor([[True] * len(boxes) + [False]])
@@ -64,23 +69,25 @@ def test_the_papers_corner_loss(boxes):
 @given(boxes_in_cells)
 def test_the_focal_corner_loss(boxes):
     logits, (offsets, log_sizes) = noise(4), noise(16).chunk(2, 1)
-    heat, offset_error, size_error = torch.zeros(4, HEIGHT, WIDTH), 0, 0
+    heat, offset_error, size_error, seen = torch.zeros(4, HEIGHT, WIDTH), 0, 0, []
     ys, xs = torch.meshgrid(torch.arange(HEIGHT), torch.arange(WIDTH), indexing="ij")
     for box in boxes:
-        cells = [
-            min(max(c, 0), n - 1) for c, n in zip(cells_of(box), [WIDTH, HEIGHT] * 2, strict=True)
-        ]
-        sx, sy = 0.06 * (box[2] - box[0]) + 0.4, 0.06 * (box[3] - box[1]) + 0.4
-        shifts = dict(
-            corners_of([b - c - (i > 1) for i, (b, c) in enumerate(zip(box, cells, strict=True))])
-        )
-        for kind, (x, y) in corners_of(cells):
+        sides = box[2] - box[0], box[3] - box[1]
+        sx, sy = (0.06 * side + 0.4 for side in sides)
+        exact = dict(corners_of([box[0], box[1], box[2] - 1, box[3] - 1]))
+        for kind, cell in corners_of(cells_of(box)):
+            x, y = on_map(*cell)
             blob = torch.exp(-((xs - x) ** 2) / (2 * sx**2) - (ys - y) ** 2 / (2 * sy**2))
             heat[kind] = torch.maximum(heat[kind], blob)
-            for axis in (0, 1):
-                size = math.log(cells[2 + axis] - cells[axis] + 1)
-                offset_error += abs(offsets[0, 2 * kind + axis, y, x].item() - shifts[kind][axis])
-                size_error += abs(log_sizes[0, 2 * kind + axis, y, x].item() - size)
+            seen.append((kind, x, y, blob, exact[kind], sides))
+    for kind, x, y, blob, corner, sides in seen:
+        near = [on_map(x + dx, y + dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
+        near = [(x, y) for x, y in near if blob[y, x] >= 0.99 * heat[kind, y, x]]
+        total = sum(blob[y, x].item() ** 0.5 for x, y in near)
+        for (x, y), axis in itertools.product(near, (0, 1)):
+            weight, at = blob[y, x].item() ** 0.5 / total, (0, 2 * kind + axis, y, x)
+            offset_error += weight * abs(offsets[at].item() - corner[axis] + (x, y)[axis])
+            size_error += weight * abs(log_sizes[at].item() - math.log(max(sides[axis], 0.5)))
     p, corners = logits[0].sigmoid(), max(4 * len(boxes), 1)
     focal = torch.where(heat == 1, (1 - p) ** 2 * p.log(), (1 - heat) ** 4 * p**2 * (1 - p).log())
     losses = FocalCornerLoss(1)(CornerMaps(logits, offsets, log_sizes), *padded(boxes))

@@ -125,7 +125,7 @@ def test_the_quality_head_has_the_varifocal_and_giou_losses(seed):
     rois, targets, foreground, truth, classes = matched_case(seed)
     logits, boxes = torch.randn(1, 16, 3), rois + torch.rand(1, 16, 4)
     predictions = Predictions(rois, logits, None, boxes, torch.zeros(1, 3, 12, 12))
-    losses = QualityPredictor(6, 3, 1, 2, 4, 8).losses(predictions, targets)
+    losses = QualityPredictor(6, 3, 1, 2, {"p3": 4}, 8).losses(predictions, targets)
     quality, total = torchvision.ops.box_iou(boxes[0], truth).diag().tolist(), 0
     for roi, probabilities in enumerate(logits[0].sigmoid().tolist()):
         for index, p in enumerate(probabilities):

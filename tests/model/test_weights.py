@@ -161,7 +161,9 @@ def test_other_classes_restart_only_the_class_layers(saved, classes, caplog):
     load_weights(tuned, str(path), classes, for_training=True)
     old = model.state_dict()
     fresh = {
-        n.split(".")[-2] for n, tensor in tuned.state_dict().items() if not tensor.equal(old[n])
+        n.replace(".levels.0", "").split(".")[-2]
+        for n, tensor in tuned.state_dict().items()
+        if not tensor.equal(old[n])
     }
     layers = [
         {"class_logits"},

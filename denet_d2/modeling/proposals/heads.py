@@ -33,8 +33,9 @@ class LinearCornerHead(nn.Module):
 class PooledCornerHead(nn.Module):
     """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column."""
 
-    def __init__(self, channels: int, pooled_channels: int = 64, hidden: int = 128) -> None:
+    def __init__(self, channels: int, pooled_channels: int = 64) -> None:
         super().__init__()
+        hidden = min(channels, 128)  # a wider 3×3 convolution would take a tenth of all the time
         self.reduce = conv_bn_relu(channels, pooled_channels, 1)
         self.expand = conv_bn_relu(pooled_channels, channels, 1)
         self.mix = conv_bn_relu(channels, hidden, 3)

@@ -32,7 +32,7 @@ class CrossEntropyCornerLoss(nn.Module):
 
 
 class FocalCornerLoss(nn.Module):
-    """CornerNet's penalty-reduced focal loss, and L1 on offsets and sizes at the true cells."""
+    """CornerNet's focal loss, and L1 on offsets and sizes around the true cells."""
 
     def __init__(self, weight: float) -> None:
         super().__init__()
@@ -62,14 +62,35 @@ class FocalCornerLoss(nn.Module):
         if maps.offsets is None or maps.log_sizes is None:
             return losses
 
-        def mean_error(predictions: Tensor, targets: Tensor) -> Tensor:
-            errors = (read_at(predictions, points) - targets).abs().mean(-1)
-            return (errors * valid[:, None]).sum() / corners
+        near, weights = _neighbours(points, sigmas, heat)
+        weights = weights * valid[:, None, :, None]
 
-        edges = cell_edges(cells)
-        losses["loss_corner_offset"] = mean_error(maps.offsets, corner_points(boxes - edges))
-        losses["loss_corner_size"] = mean_error(maps.log_sizes, extent(edges).log()[:, None])
+        def mean_error(predictions: Tensor, targets: Tensor) -> Tensor:
+            errors = read_at(predictions, near.flatten(2, 3)).view_as(near) - targets
+            return (errors.abs().mean(-1) * weights).sum() / corners
+
+        # A far edge is measured from the far side of its cell.
+        offsets = corner_points(boxes - cell_edges(cells) + cells)[:, :, :, None] - near
+        log_sizes = extent(boxes).clamp(min=0.5).log()[:, None, :, None]
+        losses["loss_corner_offset"] = mean_error(maps.offsets, offsets)
+        losses["loss_corner_size"] = mean_error(maps.log_sizes, log_sizes)
         return losses
+
+
+def _neighbours(points: Tensor, sigmas: Tensor, heat: Tensor) -> tuple[Tensor, Tensor]:
+    """The 3×3 cells around B×4×G×2 corners, and their weights, which sum to 1 for a corner.
+
+    A peak often lies one cell off, so these learn offsets and sizes too, unless another object's
+    corner is hotter there.
+    """
+    height, width = heat.shape[2:]
+    around = torch.arange(9, device=points.device)
+    points = points[:, :, :, None]
+    near = clamp_into(points + torch.stack([around % 3, around // 3], -1) - 1, height, width)
+    own = (-0.5 * ((near - points) / sigmas[:, None, :, None]).square().sum(-1)).exp()
+    hottest = heat.flatten(2).gather(2, flat_index(near, width).flatten(2)).view_as(own)
+    weights = own.sqrt() * (own >= 0.99 * hottest)
+    return near, weights / weights.sum(-1, keepdim=True).clamp(min=1)
 
 
 CORNER_LOSSES = {loss.__name__: loss for loss in (CrossEntropyCornerLoss, FocalCornerLoss)}

@@ -1,5 +1,6 @@
 from .fc_head import FCHead
 from .grids import BoxGrid, ContextGrid
+from .level_sum import LevelSum
 from .predictors import QualityPredictor, SoftmaxPredictor
 from .samplers import GroundTruthRoISampler, JitteredRoISampler
 from .selection import DetectionSelector
@@ -12,6 +13,7 @@ __all__ = [
     "FCHead",
     "GroundTruthRoISampler",
     "JitteredRoISampler",
+    "LevelSum",
     "QualityPredictor",
     "SoftmaxPredictor",
     "SparseROIHeads",

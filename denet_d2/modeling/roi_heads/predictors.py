@@ -16,6 +16,7 @@ from ..heatmaps import draw_gaussians
 from ..layers import start_at
 from ..structures import Targets
 from .grids import sample
+from .level_sum import LevelSum
 
 FOREGROUND_IOU = 0.5
 
@@ -53,7 +54,9 @@ class SoftmaxPredictor(nn.Module):
         self.class_logits = start_at(nn.Linear(hidden, num_classes + 1), 0)
         self.box_deltas = start_at(nn.Linear(hidden, 4), 0)
 
-    def forward(self, hidden: Tensor, rois: Tensor, features: Tensor, cells: Tensor) -> Predictions:
+    def forward(
+        self, hidden: Tensor, rois: Tensor, features: dict[str, Tensor], cells: Tensor
+    ) -> Predictions:
         deltas = self.box_deltas(hidden).float()
         middle = center(rois) + deltas[..., :2] * _sides(rois)
         half = deltas[..., 2:].clamp(max=self.MAX_LOG_GROWTH).exp() * _sides(rois) / 2
@@ -83,7 +86,7 @@ class SoftmaxPredictor(nn.Module):
 class QualityPredictor(nn.Module):
     """DeNet+'s: a class's score estimates the refined box's IoU, helped by a dense class map.
 
-    `channels` and `stride` describe the features that the class map is computed from.
+    The class map has the `stride` of the first of `channels`, the backbone's outputs that it reads.
     """
 
     def __init__(
@@ -92,17 +95,21 @@ class QualityPredictor(nn.Module):
         num_classes: int,
         class_weight: float,
         box_weight: float,
-        channels: int,
+        channels: dict[str, int],
         stride: int,
     ) -> None:
         super().__init__()
         self.stride = stride
         self.loss_weights = class_weight, box_weight
         self.class_logits = start_at(nn.Linear(hidden, num_classes), -4.6)
-        self.class_map = start_at(nn.Conv2d(channels, num_classes, 1), -4)
+        self.class_map = LevelSum(channels, num_classes)
+        for level in self.class_map.levels:
+            start_at(level, -4 / len(channels))
         self.box_deltas = start_at(nn.Linear(hidden, 4), 0)
 
-    def forward(self, hidden: Tensor, rois: Tensor, features: Tensor, cells: Tensor) -> Predictions:
+    def forward(
+        self, hidden: Tensor, rois: Tensor, features: dict[str, Tensor], cells: Tensor
+    ) -> Predictions:
         class_map = self.class_map(features).float()
         middle = slice(cells.shape[-1] // 2 - 1, cells.shape[-1] // 2 + 2)
         evidence = sample(class_map, cells[..., middle, middle]).mean((2, 3))

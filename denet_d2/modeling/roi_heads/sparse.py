@@ -16,6 +16,7 @@ from ..layers import feature_with_stride
 from ..structures import Detections, RoIs, Targets, size_tensor
 from .fc_head import FCHead
 from .grids import BoxGrid, ContextGrid, Grid, sample
+from .level_sum import LevelSum
 from .predictors import Predictions, QualityPredictor, SoftmaxPredictor
 from .samplers import ROI_SAMPLERS
 from .selection import DetectionSelector
@@ -26,14 +27,13 @@ class SparseROIHeads(nn.Module):
     """Classifies each RoI from a grid of nearest-neighbour samples, in place of ROIAlign.
 
     `losses` and `detect` are the batched cores, and `forward` is Detectron2's interface.
-    `projection` turns the backbone's output `in_feature` into the sampling map.
+    `projection` turns the backbone's outputs into the sampling map.
     """
 
     @configurable
     def __init__(
         self,
         *,
-        in_feature: str,
         projection: nn.Module,
         roi_sampler: nn.Module,
         grid: Grid,
@@ -42,7 +42,6 @@ class SparseROIHeads(nn.Module):
         selector: DetectionSelector,
     ) -> None:
         super().__init__()
-        self.in_feature = in_feature
         self.projection = projection
         self.roi_sampler = roi_sampler
         self.grid = grid
@@ -60,10 +59,11 @@ class SparseROIHeads(nn.Module):
             raise UserError("MODEL.DENET.HEAD.FC_DIMS must name at least one layer.")
         if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
             raise UserError("SparseROIHeads predicts boxes only: turn off MASK_ON and KEYPOINT_ON.")
-        in_feature = feature_with_stride(input_shape, stride)
-        channels = input_shape[in_feature].channels
-        projection = nn.Conv2d(channels, head.FEATURES, 1)
-        c2_msra_fill(projection)
+        names = [feature_with_stride(input_shape, s) for s in (stride, *head.CONTEXT_STRIDES)]
+        channels = {name: input_shape[name].channels for name in names}
+        projection = LevelSum(channels, head.FEATURES)
+        for level in projection.levels:
+            c2_msra_fill(level)
         grids = {
             "BoxGrid": lambda: BoxGrid(head.GRID_SIZE, stride, max(cfg.INPUT.MIN_SIZE_TRAIN)),
             "ContextGrid": lambda: ContextGrid(head.GRID_SIZE, stride),
@@ -75,7 +75,6 @@ class SparseROIHeads(nn.Module):
         }
         roi_sampler = choose(ROI_SAMPLERS, head.ROI_SAMPLER, "MODEL.DENET.HEAD.ROI_SAMPLER")
         return {
-            "in_feature": in_feature,
             "projection": projection,
             "roi_sampler": roi_sampler(head.ROIS_PER_IMAGE),
             "grid": choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")(),
@@ -131,8 +130,8 @@ class SparseROIHeads(nn.Module):
         return self.selector(boxes, scores, rois.valid & (area(boxes) > 0))
 
     def predict(self, features: dict[str, Tensor], boxes: Tensor) -> Predictions:
-        feature = features[self.in_feature]
-        cells = self.grid(boxes, *feature.shape[2:])
-        samples = sample(self.projection(feature), cells).flatten(2)
+        sampling_map = self.projection(features)
+        cells = self.grid(boxes, *sampling_map.shape[2:])
+        samples = sample(sampling_map, cells).flatten(2)
         hidden = self.fc_head(samples, self.grid.encode_size(boxes))
-        return self.predictor(hidden, boxes, feature, cells)
+        return self.predictor(hidden, boxes, features, cells)
