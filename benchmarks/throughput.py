@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,17 @@ from denet_d2.data.shapes import CLASSES, draw_scene
 from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Trainer
 
-# Image size and boxes per image.
+# Image size, boxes per image and files. With many files, no photo is met twice.
 CASES = {
-    "ordinary": ((500, 375), 3),
-    "12-megapixel": ((4000, 3000), 3),
-    "300 boxes": ((500, 375), 300),
+    "ordinary": ((500, 375), 3, 16),
+    "12-megapixel": ((4000, 3000), 3, 16),
+    "12-megapixel, first epoch": ((4000, 3000), 3, 240),
+    "300 boxes": ((500, 375), 300, 16),
 }
 DISTINCT_IMAGES = 16
 
 
-def write_dataset(folder: Path, size: tuple[int, int], boxes: int) -> None:
+def write_dataset(folder: Path, size: tuple[int, int], boxes: int, files: int) -> None:
     rng = np.random.default_rng(0)
     folder.mkdir()
     (folder / "classes.txt").write_text("\n".join(CLASSES))
@@ -48,6 +50,8 @@ def write_dataset(folder: Path, size: tuple[int, int], boxes: int) -> None:
             ]
         )
         np.savetxt(folder / f"{number}.txt", rows, "%g")
+    for number, suffix in product(range(DISTINCT_IMAGES, files), (".jpg", ".txt")):
+        (folder / f"{number}{suffix}").hardlink_to(folder / f"{number % DISTINCT_IMAGES}{suffix}")
 
 
 class TimedTrainer(Trainer):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from pathlib import Path
 
 import psutil
 import torch
@@ -35,11 +36,19 @@ def check_device(name: str) -> torch.device:
     return device
 
 
+def total_memory() -> int:
+    """Bytes of host memory, or a container's limit on them."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.is_file() else ""
+    total = psutil.virtual_memory().total
+    return min(int(text), total) if text.isdecimal() else total
+
+
 def free_memory(device: torch.device) -> int:
     """Bytes."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available
+    return min(psutil.virtual_memory().available, total_memory())
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

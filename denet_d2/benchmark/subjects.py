@@ -33,6 +33,7 @@ class Subject:
     device: torch.device
     call_for: Callable[[int], Call]  # from a batch size
     facts: dict[str, Any] = field(default_factory=dict)
+    counted_call_for: Callable[[int], Call] | None = None  # the same work, for counting memory
 
 
 def _picture(size: tuple[int, int]) -> np.ndarray:
@@ -95,7 +96,15 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
         if model.device.type == "cpu":
             layers = [module for module in model.modules() if hasattr(module, "weight")]
             facts["percent_outside_layers"] = percent_outside_layers(call_for(1), layers, seconds)
-    yield Subject(name, size, predictor.detector.precision, model.device, call_for, facts)
+    yield Subject(
+        name,
+        size,
+        predictor.detector.precision,
+        model.device,
+        call_for,
+        facts,
+        lambda batch: partial(model, [_record(size)] * batch),
+    )
 
     if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):
 
@@ -103,7 +112,9 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
             pixels, sizes = pad_images([_record(size)["image"]] * batch, 0, 32, pin=False)
             return partial(core.replay, pixels.to(core.device), size_tensor(sizes, core.device))
 
-        yield Subject(f"{name}, on the device", size, "float16", core.device, replay_for)
+        yield Subject(
+            f"{name}, on the device", size, predictor.detector.precision, core.device, replay_for
+        )
 
 
 def peer(name: str, size: tuple[int, int], device: str) -> Subject:
@@ -125,7 +136,5 @@ def peer(name: str, size: tuple[int, int], device: str) -> Subject:
     }
     best = min(settings, key=lambda key: times_ms(partial(settings[key], 1), model.device, 0).min())
     facts = _size_of(model, partial(model, [record]))
-    chosen = settings[best]
-    return Subject(
-        name.removesuffix("_800"), size, best, model.device, lambda n: partial(chosen, n), facts
-    )
+    call_for = partial(partial, settings[best])
+    return Subject(name.removesuffix("_800"), size, best, model.device, call_for, facts, call_for)

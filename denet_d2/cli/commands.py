@@ -169,9 +169,10 @@ def export(
     out: Annotated[Path, Option(help="The file to write: NAME.onnx, or NAME.xml for OpenVINO.")],
     kind: Annotated[str, Option("--format", help="onnx or openvino.")] = "onnx",
     int8: Annotated[Path | None, Option(help="Quantise for OpenVINO on this dataset.")] = None,
+    check: Annotated[Path | None, Option(help="Compare with the original on this dataset.")] = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""
-    print(exporting.export(model, kind, out, int8))
+    print(exporting.export(model, kind, out, int8, check))
 
 
 @app.command()

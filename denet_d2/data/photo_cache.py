@@ -2,9 +2,8 @@
 
 import cv2
 import numpy as np
-import psutil
 
-from ..devices import usable_cores
+from ..devices import total_memory, usable_cores
 from .images import read_reduced
 
 # Of the machine's memory, for all loader processes together.
@@ -19,7 +18,7 @@ class PhotoCache:
 
     def __init__(self, long_side: int) -> None:
         self.long_side = long_side
-        self._room = MEMORY_SHARE * psutil.virtual_memory().total / usable_cores()
+        self._room = MEMORY_SHARE * total_memory() / usable_cores()
         self._photos: dict[str, tuple[np.ndarray, tuple[int, int]]] = {}
 
     def read(self, path: str) -> tuple[np.ndarray, tuple[int, int]]:

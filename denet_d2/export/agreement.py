@@ -11,8 +11,8 @@ COMPARED = 10
 
 def agreement(
     original: Sequence[Instances], exported: Sequence[Instances], iou: float, score: float
-) -> float:
-    """The share of each side's best detections that the other has too, within the tolerances."""
+) -> torch.Tensor:
+    """For each side's best detections, whether the other has them too, within the tolerances."""
     shared = []
     for pair in zip(original, exported, strict=True):
         for ours, theirs in (pair, pair[::-1]):
@@ -21,5 +21,4 @@ def agreement(
             alike &= best.pred_classes[:, None] == theirs.pred_classes
             alike &= (best.scores[:, None] - theirs.scores).abs() <= score
             shared.append(alike.any(1))
-    found = torch.cat(shared)
-    return found.float().mean().item() if len(found) else 1.0
+    return torch.cat(shared)

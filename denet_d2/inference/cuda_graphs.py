@@ -1,5 +1,6 @@
 """DeNet's core as one CUDA graph for each shape of batch, from uint8 pixels to final boxes."""
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ class _Recording(NamedTuple):
 class GraphedCore:
     def __init__(self, core: Core, device: torch.device) -> None:
         self.core, self.device = core, device
-        self._uploads = torch.cuda.Stream(device)
+        self._uploads, self._recorder = torch.cuda.Stream(device), torch.cuda.Stream(device)
+        self._lock = threading.Lock()  # every caller goes through the same buffers
         # The graphs can share memory, because results are copied out before the next replay.
         self._pool = torch.cuda.graph_pool_handle()
         self._recordings: dict[torch.Size, _Recording] = {}
@@ -30,18 +32,22 @@ class GraphedCore:
     def _record(self, pixels: Tensor, sizes: Tensor) -> _Recording:
         pixels, sizes = pixels.clone(), sizes.clone()
         # Libraries choose their kernels and allocate in the first calls, which a graph forbids.
-        for _ in range(WARM_UP_CALLS):
-            self.core(pixels, sizes)
+        self._recorder.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._recorder):
+            for _ in range(WARM_UP_CALLS):
+                self.core(pixels, sizes)
+        # Recording begins by waiting for the device.
         graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream(self.device)
-        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._recorder, capture_error_mode="thread_local"):
             detections = self.core(pixels, sizes)
         return _Recording(graph, pixels, sizes, detections)
 
     def replay(self, pixels: Tensor, sizes: Tensor) -> Detections:
         """From the device to the device. The next replay overwrites the result."""
         if pixels.shape not in self._recordings:
-            self._recordings[pixels.shape] = self._record(pixels, sizes)
+            # The shape is fixed, so cuDNN's search for its fastest kernels pays.
+            with torch.cuda.device(self.device), torch.backends.cudnn.flags(True, benchmark=True):
+                self._recordings[pixels.shape] = self._record(pixels, sizes)
         recording = self._recordings[pixels.shape]
         recording.pixels.copy_(pixels)
         recording.sizes.copy_(sizes)
@@ -50,7 +56,7 @@ class GraphedCore:
 
     def start(self, pixels: Tensor, sizes: Tensor) -> Callable[[], Detections]:
         """Queue a batch from the host, and return the function that waits for it on the host."""
-        with torch.cuda.device(self.device):
+        with self._lock, torch.cuda.device(self.device):
             stream = torch.cuda.current_stream()
             # On a stream of its own, the upload overlaps the batch before.
             with torch.cuda.stream(self._uploads):

@@ -25,12 +25,26 @@ def to_half(model: DeNet, dtype: torch.dtype) -> None:
     model.compute_dtype = dtype
 
 
+def fits_half(model: DeNet) -> bool:
+    """Whether a folded model's values on a noisy image stay well inside float16's range."""
+    peaks: list[Tensor] = []
+    layers = [module for module in model.modules() if hasattr(module, "weight")]
+    hooks = [
+        m.register_forward_hook(lambda _, __, out: peaks.append(out.abs().max())) for m in layers
+    ]
+    noise = torch.randint(256, (3, 128, 128), generator=torch.Generator().manual_seed(0))
+    model([{"image": noise}])
+    for hook in hooks:
+        hook.remove()
+    return bool(torch.stack(peaks).max() < torch.finfo(torch.float16).max / 8)
+
+
 @torch.no_grad()
 def accelerate(model: Any) -> Any:
-    """A folded and fused copy for inference. On a GPU, a DeNet's copy is in float16."""
+    """A folded and fused copy for inference. On a GPU, a DeNet's copy is in float16 if it fits."""
     model = fold(model)
     if model.device.type == "cuda":
-        if isinstance(model, DeNet) and model.has_cores:
+        if isinstance(model, DeNet) and model.has_cores and fits_half(model):
             to_half(model, torch.float16)
         return fuse(model, CudnnConv) if torch.backends.cudnn.is_available() else model
     has_onednn = model.device.type == "cpu" and torch.backends.mkldnn.is_available()

@@ -1,5 +1,6 @@
 """Running the files of `denet export`, which hold one image's path from pixels to boxes."""
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -21,7 +22,8 @@ Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
 def import_extra(name: str) -> Any:
-    # OpenVINO and NNCF report their use to Intel unless this module is missing.
+    # Unless told not to, ONNX Runtime reports its use to Microsoft, and OpenVINO to Intel.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     try:
         return import_module(name)
@@ -53,7 +55,12 @@ def _open_openvino(path: Path) -> tuple[Session, str | None, str]:
     )
     if any(node.get_type_name() == "FakeQuantize" for node in model.get_ops()):
         precision = "int8"
-    return lambda inputs: list(compiled(inputs).to_tuple()), description, precision
+    # A request for each call: threads that shared one would get each other's results.
+    return (
+        lambda inputs: list(compiled.create_infer_request().infer(inputs).to_tuple()),
+        description,
+        precision,
+    )
 
 
 RUNTIMES = {".onnx": _open_onnx, ".xml": _open_openvino}

@@ -119,6 +119,8 @@ class FusedStage(nn.Module):
 def fuse(module: nn.Module, layer: type[CudnnConv | OnednnConv]) -> nn.Module:
     """Replace the layers of a folded model that `layer` can serve, in place."""
     kind: Any = type(module)
+    if "stem" in getattr(module, "_out_features", ()):
+        return module  # the first block would write over that output
     if kind in (BasicBlock, BottleneckBlock, BasicStem):
         if any(conv.norm is not None for conv in module.children()):
             return module  # such as group norm, which cannot be folded

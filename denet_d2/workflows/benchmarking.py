@@ -44,8 +44,13 @@ def _rows(
         if not batches and batch * per_image > LONGEST_CALL_MS:
             continue
         call = subject.call_for(batch)
-        peak = peak_megabytes(call, subject.device)
         low, median, high = np.percentile(times_ms(call, subject.device, seconds), [25, 50, 75])
+        # A CUDA graph and an exported model hold their memory where PyTorch does not count it.
+        peak = (
+            peak_megabytes(subject.counted_call_for(batch), subject.device)
+            if subject.counted_call_for
+            else None
+        )
         per_image = median / batch
         yield {
             "model": subject.name,
@@ -55,7 +60,7 @@ def _rows(
             "median_ms": median,
             "spread_ms": high - low,
             "images_per_s": 1000 / per_image,
-            "peak_mb": peak if subject.facts else None,
+            "peak_mb": peak,
             **subject.facts,
         }
 

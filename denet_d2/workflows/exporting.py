@@ -36,7 +36,19 @@ def _graph_inputs(predictor: Predictor, image: str, side: int) -> dict[str, np.n
     return to_inputs(pixels[0], size_tensor(sizes, pixels.device)[0])
 
 
-def export(model_path: Path, kind: str, out: Path, int8_data: Path | None = None) -> Path:
+def _images(data: Path) -> list[list[str]]:
+    """The training and the validation images, each shuffled."""
+    parts = training_and_validation(load_dataset(data), None, None)
+    return [[record["file_name"] for record in fixed_order(part)] for part in parts]
+
+
+def export(
+    model_path: Path,
+    kind: str,
+    out: Path,
+    int8_data: Path | None = None,
+    check_data: Path | None = None,
+) -> Path:
     """Returns the file to load, which is `out` with the format's suffix."""
     suffix = choose(SUFFIXES, kind.lower(), "--format")
     if int8_data and suffix != ".xml":
@@ -44,23 +56,29 @@ def export(model_path: Path, kind: str, out: Path, int8_data: Path | None = None
     if out.is_dir():
         out = out / f"model{suffix}"
     out = out if out.suffix.lower() == suffix else out.with_name(out.name + suffix)
+    if suffix == ".xml" and out.with_suffix(".bin").exists() and not out.exists():
+        raise UserError(f"The weights would replace {out.with_suffix('.bin')}. Give another --out.")
     info = read_info(model_path)
     info.cfg.MODEL.DEVICE = "cpu"
     model = load_detector(info)
     if not (isinstance(model, DeNet) and model.has_cores):
         raise UserError("Only DeNet models export. Stock Detectron2 parts have no static shapes.")
     original = Predictor.from_model(model, info)
-    step = model.backbone.size_divisibility or 1
-    side = -(-info.cfg.INPUT.MAX_SIZE_TEST // step) * step
+    side = info.cfg.INPUT.MAX_SIZE_TEST
+    if side != model.input_size or side % (model.backbone.size_divisibility or 1):
+        raise UserError(
+            "An exported model has one square input: INPUT.MAX_SIZE_TEST must be a multiple of 32, "
+            "and INPUT.MIN_SIZE_TEST no less."
+        )
 
     rng = np.random.default_rng(1)
     checked: list[Any] = [draw_scene(rng)[0] for _ in range(CHECKED_IMAGES)]
     calibration = []
     if int8_data:
-        parts = training_and_validation(load_dataset(int8_data), None, None)
-        training, validation = ([r["file_name"] for r in fixed_order(part)] for part in parts)
+        training, validation = _images(int8_data)
+        checked = list(validation)
         calibration = [_graph_inputs(original, f, side) for f in training[:CALIBRATION_IMAGES]]
-        checked = validation[:CHECKED_IMAGES]
+    checked = (_images(check_data)[1] if check_data else checked)[:CHECKED_IMAGES]
     checked.append(np.zeros((side // 2, side, 3), np.uint8))
 
     preprocessing = {
@@ -91,9 +109,15 @@ def _check(
 ) -> None:
     iou, score, least = limits
     original.threshold = exported.threshold = 0
-    share = agreement(original(images), exported(images), iou, score)
+    shared = agreement(original(images), exported(images), iou, score)
+    if not len(shared):
+        raise UserError(
+            "The model finds nothing in the test images, so the export cannot be checked. Add "
+            "--check DATA, a dataset in which it finds objects."
+        )
+    share = shared.float().mean().item()
     finding = (
-        f"On {len(images)} images, one of them blank, {share:.0%} of the best detections agree "
+        f"On {len(images)} images, one blank, {share:.0%} of {len(shared)} detections agree "
         f"with the original's (IoU ≥ {iou}, score ± {score})."
     )
     if share < least:

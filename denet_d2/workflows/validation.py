@@ -99,7 +99,8 @@ class KeepBestModel(HookBase):
         self._reserve(time.time() - start)
         ap50 = scores.metrics["AP50"] or 0.0
         trainer.storage.put_scalars(AP=scores.ap, AP50=ap50, smoothing_hint=False)
-        record = self.best is None or scores.ap >= self.best.ap
+        # Of two models that score alike, the one that has trained longer is kept.
+        record = self.best is None or round(scores.ap, 1) >= round(self.best.ap, 1)
         logger.info(
             f"Epoch {trainer.epoch:.1f}: AP {scores.ap:.1f}, AP50 {ap50:.1f}"
             + (" (best so far)" if record else "")

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from small import ROOT, assert_same_detections, lively_model, small_config
 from denet_d2 import Predictor
 from denet_d2.checkpoint import ModelInfo, save_model
 from denet_d2.errors import UserError
+from denet_d2.modeling.build import build_detector
 from denet_d2.workflows import exporting
 
 
@@ -54,7 +56,16 @@ def test_openvino_scores_nearly_as_the_original(denet, run, awkward, tmp_path, i
     status, output, _ = denet("export", run, "--format", "openvino", "--out", tmp_path, *options)
     assert (status, output.strip()) == (0, str(tmp_path / "model.xml"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.bin", "model.xml"]
-    assert (Predictor(tmp_path / "model.xml").detector.precision == "int8") == int8
+    predictor, photos = (
+        Predictor(tmp_path / "model.xml", threshold=0),
+        [*awkward.glob("train/*/*.jpg")],
+    )
+    assert (predictor.detector.precision == "int8") == int8
+    with ThreadPoolExecutor(4) as pool:
+        for threaded, alone in zip(
+            list(pool.map(predictor, photos)), predictor(photos), strict=True
+        ):
+            assert_same_detections(threaded, alone)
     assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
 
 
@@ -86,3 +97,20 @@ def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
     assert denet("eval", tmp_path / "broken.onnx", shapes)[0] == 2
     assert denet("export", run, "--out", tmp_path, "--format", "tflite")[0] == 2
     assert denet("export", run, "--out", tmp_path, "--int8", shapes)[0] == 2
+    (tmp_path / "model.bin").write_text("mine")
+    assert denet("export", run, "--out", tmp_path, "--format", "openvino")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        (("INPUT.MAX_SIZE_TEST", 128), "one square input"),
+        (("TEST.DETECTIONS_PER_IMAGE", 1), "finds nothing"),
+    ],
+)
+def test_what_cannot_be_checked_is_not_exported(tmp_path, setting, words):
+    cfg = small_config("denet34_skip")
+    cfg.merge_from_list(setting)
+    save_model(tmp_path / "model.safetensors", build_detector(cfg), ModelInfo(cfg, list("abc")))
+    with pytest.raises(UserError, match=words):
+        exporting.export(tmp_path, "onnx", tmp_path)

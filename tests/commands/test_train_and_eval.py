@@ -47,7 +47,7 @@ def test_inspect(denet, awkward):
 def test_the_model_learns_and_the_best_one_is_kept(denet, run, awkward):
     assert scores_of(denet, run, awkward, "--split", "train")["AP50"] > 50
     best = max(row["AP"] for row in read_history(run) if "AP" in row)
-    assert scores_of(denet, run, awkward, "--split", "valid")["AP"] == pytest.approx(best)
+    assert scores_of(denet, run, awkward, "--split", "valid")["AP"] == pytest.approx(best, abs=0.1)
     assert scores_of(denet, run / "model.safetensors", awkward)["split"] == "test"
 
 

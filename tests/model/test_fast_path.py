@@ -10,7 +10,13 @@ from small import assert_same_detections, lively_model, sample, small_config
 
 from denet_d2.engine.compilation import should_compile, static_parts
 from denet_d2.inference.cuda_graphs import GraphedCore
-from denet_d2.inference.detectors import StaticDetector, accelerate, fast_detector, to_half
+from denet_d2.inference.detectors import (
+    StaticDetector,
+    accelerate,
+    fast_detector,
+    fits_half,
+    to_half,
+)
 from denet_d2.inference.folding import fold
 from denet_d2.inference.fusion import CudnnConv, fuse
 from denet_d2.modeling.build import build_detector
@@ -84,6 +90,14 @@ def test_cudnns_layers_in_half_precision_when_emulated(config, monkeypatch):
         dense_outputs(fuse(fast, CudnnConv), batch_of(2)), dense_outputs(model, batch_of(2)), 0.01
     )
     assert fast(batch_of(1))[0]["instances"].pred_boxes.tensor.dtype == torch.float32
+
+
+@torch.no_grad()
+def test_a_model_with_huge_values_stays_out_of_half_precision():
+    model = fold(lively_model(small_config("denet18_plus")))
+    assert fits_half(model)
+    model.backbone.bottom_up.stem.conv1.weight *= 1e5
+    assert not fits_half(model)
 
 
 @torch.no_grad()
