@@ -76,10 +76,11 @@ def export(
     calibration = []
     if int8_data:
         training, validation = _images(int8_data)
-        checked = list(validation)
+        checked = validation
         calibration = [_graph_inputs(original, f, side) for f in training[:CALIBRATION_IMAGES]]
-    checked = (_images(check_data)[1] if check_data else checked)[:CHECKED_IMAGES]
-    checked.append(np.zeros((side // 2, side, 3), np.uint8))
+    if check_data:
+        _, checked = _images(check_data)
+    checked = [*checked[:CHECKED_IMAGES], np.zeros((side // 2, side, 3), np.uint8)]
 
     preprocessing = {
         "input_size": side,
