@@ -17,6 +17,7 @@ from ..inference import Predictor
 from ..inference.cuda_graphs import GraphedCore
 from ..inference.folding import fold
 from ..modeling import DeNet
+from ..modeling.meta_arch import runs_on_cores
 from ..modeling.structures import pad_images, size_tensor
 from .measures import Call, gigaflops, percent_outside_layers, times_ms
 from .untrained import busy_model
@@ -91,7 +92,7 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
         yield Subject(name, size, predictor.detector.precision, torch.device("cpu"), call_for)
         return
     facts = _size_of(plain, partial(fold(plain), [_record(size)]))
-    if isinstance(model, DeNet) and model.has_cores:
+    if runs_on_cores(model):
         facts |= _stages(model, size, seconds)
         if model.device.type == "cpu":
             layers = [module for module in model.modules() if hasattr(module, "weight")]

@@ -48,12 +48,12 @@ class CheckpointStore:
             yield
 
     def _refuse_to_overwrite(self, resume: bool, option: str) -> None:
-        if self._all() and not resume:
+        if self.has_checkpoints() and not resume:
             raise UserError(
                 f"{self.folder} already holds a run. Add --resume to continue it, or give "
                 f"another {option}."
             )
-        if not self._all() and (self.folder / MODEL_FILE).exists():
+        if not self.has_checkpoints() and (self.folder / MODEL_FILE).exists():
             raise UserError(
                 f"{self.folder} holds a model but no checkpoint to continue from. Give another "
                 f"{option}; to fine-tune that model, name it as the model to start from."
@@ -77,6 +77,6 @@ class CheckpointStore:
                 states.append(torch.load(path, "cpu", weights_only=True, mmap=True))
             except Exception as error:  # what unpickling raises depends on the damage
                 logger.warning(f"Passing over the damaged {path} ({type(error).__name__}).")
-        if self._all() and not states:
+        if self.has_checkpoints() and not states:
             raise UserError(f"No checkpoint in {self.folder} can be read. Use another folder.")
         return max(reversed(states), key=lambda state: state.get("iteration", -1), default=None)

@@ -36,16 +36,17 @@ def fixed_order(records: list[Record]) -> list[Record]:
 
 def hold_out(records: list[Record]) -> tuple[list[Record], list[Record]]:
     """The records less a fixed tenth, and that tenth. Both have boxes."""
-    labelled = sorted({_rank(record) for record in records if record["annotations"]})
+    ranked = [(_rank(record), record) for record in records]
+    labelled = sorted({rank for rank, record in ranked if record["annotations"]})
     if len(labelled) < 2:
         raise UserError("Training needs at least two labelled images: one of them validates.")
-    background = sorted({_rank(record) for record in records}.difference(labelled))
+    background = sorted({rank for rank, _ in ranked}.difference(labelled))
     share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(records))
     held = {
         *labelled[: max(1, round(share * len(labelled)))],
         *background[: round(share * len(background))],
     }
-    return [r for r in records if _rank(r) not in held], [r for r in records if _rank(r) in held]
+    return [r for rank, r in ranked if rank not in held], [r for rank, r in ranked if rank in held]
 
 
 def _default_training_split(dataset: Dataset) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..data.mappers import Record
 from ..modeling import DeNet
+from ..modeling.meta_arch import runs_on_cores
 from ..modeling.structures import Detections, pad_images, size_tensor
 from .cuda_graphs import Core, GraphedCore
 from .folding import fold
@@ -44,7 +45,7 @@ def accelerate(model: Any) -> Any:
     """A folded and fused copy for inference. On a GPU, a DeNet's copy is in float16 if it fits."""
     model = fold(model)
     if model.device.type == "cuda":
-        if isinstance(model, DeNet) and model.has_cores and fits_half(model):
+        if runs_on_cores(model) and fits_half(model):
             to_half(model, torch.float16)
         return fuse(model, CudnnConv) if torch.backends.cudnn.is_available() else model
     has_onednn = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
@@ -94,7 +95,7 @@ class StaticDetector(Detector):
 def fast_detector(model: Any) -> Detector:
     """The fastest form of a PyTorch model on its device."""
     model = accelerate(model)
-    if model.device.type == "cuda" and isinstance(model, DeNet) and model.has_cores:
+    if model.device.type == "cuda" and runs_on_cores(model):
         core = GraphedCore(model.detect, model.device)
         return StaticDetector(core, model.input_size, model.backbone.size_divisibility or 1, model)
     return Detector(model)

@@ -1,6 +1,6 @@
 """The whole detector, which chains the batched cores of its parts."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -94,3 +94,8 @@ class DeNet(GeneralizedRCNN):
             pin=self.device.type == "cuda",
         )
         return pixels.to(self.device, non_blocking=True), image_sizes
+
+
+def runs_on_cores(model: object) -> TypeGuard[DeNet]:
+    """Whether a model has static shapes from pixels to boxes, as graphs and export need."""
+    return isinstance(model, DeNet) and model.has_cores

@@ -20,7 +20,7 @@ from ..export.onnx_graph import to_onnx
 from ..export.openvino_graph import to_openvino
 from ..inference import Predictor
 from ..inference.exported import import_extra, to_inputs
-from ..modeling import DeNet
+from ..modeling.meta_arch import runs_on_cores
 from ..modeling.structures import pad_images, size_tensor
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def export(
     info = read_info(model_path)
     info.cfg.MODEL.DEVICE = "cpu"
     model = load_detector(info)
-    if not (isinstance(model, DeNet) and model.has_cores):
+    if not runs_on_cores(model):
         raise UserError("Only DeNet models export. Stock Detectron2 parts have no static shapes.")
     original = Predictor.from_model(model, info)
     side = info.cfg.INPUT.MAX_SIZE_TEST
