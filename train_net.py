@@ -2,12 +2,14 @@
 """Train or evaluate a config, with the flags of Detectron2's tools/train_net.py."""
 
 import argparse
-import contextlib
+import logging
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import default_argument_parser, default_setup, default_writers, launch
+from detectron2.engine import default_argument_parser, default_writers
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
@@ -21,11 +23,21 @@ from denet_d2.checkpoint import (
 )
 from denet_d2.config import class_count_node, load_config, override
 from denet_d2.data import register_dataset
-from denet_d2.data.catalog import class_names, get_records
+from denet_d2.data.catalog import class_names, read_datasets
+from denet_d2.data.labels import Record
 from denet_d2.devices import keep_freed_memory
-from denet_d2.engine import Evaluate, SaveCheckpoints, StopOnSignal, Trainer, WriteMetrics
+from denet_d2.engine import (
+    Cluster,
+    Evaluate,
+    SaveCheckpoints,
+    StopOnSignal,
+    Trainer,
+    WriteMetrics,
+    launch,
+)
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
+from denet_d2.files import write_atomically
 from denet_d2.inference.detectors import fast_detector
 from denet_d2.modeling.build import build_detector
 
@@ -40,19 +52,19 @@ def read_config(args: argparse.Namespace) -> CfgNode:
     return cfg
 
 
-def score(cfg: CfgNode, model: torch.nn.Module) -> dict[str, object]:
-    if not cfg.DATASETS.TEST:
+def score(
+    cfg: CfgNode, model: torch.nn.Module, datasets: list[tuple[str, list[Record]]]
+) -> dict[str, object]:
+    if not datasets:
         return {}
     detector = fast_detector(model)
     # Coverage reads the backbone's features, which a CUDA graph keeps to itself.
-    return evaluate_datasets(cfg, detector.model if cfg.TEST.COVERAGE_ROIS else detector)
+    return evaluate_datasets(cfg, detector.model if cfg.TEST.COVERAGE_ROIS else detector, datasets)
 
 
 def evaluate(cfg: CfgNode, resume: bool) -> None:
-    if not cfg.DATASETS.TEST:
+    if not (datasets := read_datasets(cfg, "TEST")):
         raise UserError("DATASETS.TEST names no dataset to evaluate on.")
-    for name in cfg.DATASETS.TEST:
-        get_records(name)
     classes = class_names(cfg.DATASETS.TEST, class_count_node(cfg).NUM_CLASSES)
     newest = Path(cfg.OUTPUT_DIR, "last_checkpoint")
     weights = cfg.MODEL.WEIGHTS
@@ -60,7 +72,7 @@ def evaluate(cfg: CfgNode, resume: bool) -> None:
         weights = str(newest.with_name(newest.read_text().strip()))
     model = build_detector(cfg)
     load_weights(model, weights, classes)
-    score(cfg, model)
+    score(cfg, model, datasets)
 
 
 def train(cfg: CfgNode, resume: bool) -> None:
@@ -70,7 +82,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
         if comm.is_main_process() and trainer.finished:
             info = ModelInfo(cfg, trainer.classes)
             save_model(Path(cfg.OUTPUT_DIR, MODEL_FILE), trainer.model, info)
-        return score(cfg, trainer.model)
+        return score(cfg, trainer.model, trainer.test_sets)
 
     writers = default_writers(cfg.OUTPUT_DIR, trainer.max_iter) if comm.is_main_process() else []
     trainer.register_hooks(
@@ -82,26 +94,26 @@ def train(cfg: CfgNode, resume: bool) -> None:
         ]
     )
     trainer.resume_or_load(resume)
+    if comm.is_main_process():
+        write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
     trainer.train()
 
 
-@exit_on_user_error()
-def main(args: argparse.Namespace) -> None:
-    keep_freed_memory()
-    cfg = read_config(args)
-    claim: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-    if not args.eval_only and comm.is_main_process():
-        claim = CheckpointStore(cfg.OUTPUT_DIR).claim(args.resume, "OUTPUT_DIR")
-    with claim:
-        # Without the config file's name, because Detectron2 would print that file as text.
-        default_setup(cfg, argparse.Namespace(eval_only=args.eval_only, opts=args.opts))
-        setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name="denet_d2")
+def run(cfg: CfgNode, args: argparse.Namespace) -> None:
+    """In every process."""
+    store = CheckpointStore(cfg.OUTPUT_DIR)
+    with nullcontext() if args.eval_only else store.claim(args.resume, "OUTPUT_DIR"):
+        if comm.is_main_process():
+            for name in ("fvcore", "detectron2", "denet_d2"):
+                setup_logger(cfg.OUTPUT_DIR, name=name)
+            logging.getLogger("denet_d2").info(f"Arguments: {args}")
         for name, path in args.register:
             register_dataset(name, path)
         (evaluate if args.eval_only else train)(cfg, args.resume)
 
 
-if __name__ == "__main__":
+@exit_on_user_error()
+def main() -> None:
     parser = default_argument_parser()
     parser.add_argument(
         "--register",
@@ -111,7 +123,13 @@ if __name__ == "__main__":
         metavar=("NAME", "FOLDER"),
         help="register a COCO, VOC or YOLO dataset's splits as NAME_train, NAME_val and so on",
     )
+    parser.set_defaults(dist_url="auto")
     args = parser.parse_args()
-    if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
-        parser.error(f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()}")
-    launch(main, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,))
+    keep_freed_memory()
+    cfg = read_config(args)
+    cluster = Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+    launch(partial(run, cfg, args), cluster, cfg.MODEL.DEVICE)
+
+
+if __name__ == "__main__":
+    main()

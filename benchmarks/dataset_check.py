@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,7 @@ from PIL import Image
 from denet_d2.data.datasets import load_dataset
 
 BOXES = 7
+COCO_BOXES = 7.3
 LINKS_PER_FILE = 10_000  # File systems limit them.
 PER_IMAGE_LABELS = {
     "voc": (
@@ -51,7 +53,9 @@ def generate(root: Path, form: str, count: int) -> None:
     content = {
         "images": [{"id": index, "file_name": f"{index}.jpg"} for index in range(count)],
         "categories": [{"id": 1, "name": "thing"}],
-        "annotations": [box | {"image_id": index // BOXES} for index in range(count * BOXES)],
+        "annotations": [
+            box | {"image_id": index % count} for index in range(int(count * COCO_BOXES))
+        ],
     }
     (root / "annotations.json").write_text(json.dumps(content))
 
@@ -86,6 +90,7 @@ def main() -> None:
             # A process for each step, so that no peak hides the next one.
             with (
                 tempfile.TemporaryDirectory() as folder,
+                patch.dict("os.environ", TORCH_HOME=folder),  # where checked images are noted
                 ProcessPoolExecutor(1, get_context("fork")) as generator,
                 ProcessPoolExecutor(1, get_context("fork")) as reader,
             ):

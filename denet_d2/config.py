@@ -8,6 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
@@ -73,7 +74,10 @@ def _model_keys() -> CfgNode:
     # Coarser outputs of the backbone that are added to the sampling map and the class map.
     model.HEAD.CONTEXT_STRIDES = ()
     model.HEAD.FC_DIMS = (1024, 512)
-    # "QualityPredictor" or the paper's "SoftmaxPredictor".
+    # Above 0, the FC layers have this rank, and full ones are truncated by SVD as they load.
+    model.HEAD.SVD_RANK = 0
+    # "QualityPredictor", the paper's "SoftmaxPredictor", or that with RetinaNet's loss:
+    # "FocalPredictor".
     model.HEAD.PREDICTOR = "QualityPredictor"
     # λs and λb in the paper.
     model.HEAD.CLASS_LOSS_WEIGHT = 1.0
@@ -129,11 +133,15 @@ def load_config(path: str | Path, overrides: Sequence[object] = ()) -> CfgNode:
     if not found:
         raise UserError(f"There is no config file '{path}'. Ours are in {CONFIGS.resolve()}.")
     cfg = default_config()
+    # Our YAML files leave these two unset: Detectron2's trainer cannot run on our values.
+    stock_steps, cfg.SOLVER.MAX_ITER, cfg.SOLVER.AMP.ENABLED = cfg.SOLVER.MAX_ITER, 0, True
     try:
         cfg.merge_from_file(str(found[0]), allow_unsafe=False)
     except (KeyError, ValueError, OSError, AssertionError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read the config {path}: {error}") from error
     override(cfg, overrides)
+    if not (cfg.SOLVER.EPOCHS or cfg.SOLVER.MAX_ITER):
+        cfg.SOLVER.MAX_ITER = stock_steps
     return cfg
 
 
@@ -155,7 +163,14 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
 def set_input_size(cfg: CfgNode, size: int) -> None:
     """Train and test on squares of this side, with anchors scaled to match."""
     anchors, scale = cfg.MODEL.ANCHOR_GENERATOR, size / max(cfg.INPUT.MIN_SIZE_TRAIN)
-    anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
+    if cfg.MODEL.META_ARCHITECTURE == "RetinaNet":
+        # Its strides stay, and anchors much under four strides match too few objects to learn.
+        # So only the finest level follows, by reaching further down.
+        finest, *coarser = anchors.SIZES
+        sides = np.geomspace(min(finest[0] * scale, finest[-1]), finest[-1], len(finest))
+        anchors.SIZES = [sides.tolist(), *coarser] if scale != 1 else anchors.SIZES
+    else:
+        anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
     cfg.INPUT.MIN_SIZE_TRAIN = (size,)
     cfg.INPUT.MAX_SIZE_TRAIN = cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = size
 
@@ -169,6 +184,19 @@ def named_configs() -> dict[str, Path]:
 def class_count_node(cfg: CfgNode) -> CfgNode:
     """The node that holds the model's NUM_CLASSES."""
     return cfg.MODEL["RETINANET" if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else "ROI_HEADS"]
+
+
+def finds_objects_alone(cfg: CfgNode) -> bool:
+    """Whether the model goes from an image to detections, with no file of proposals between."""
+    return not cfg.MODEL.LOAD_PROPOSALS and cfg.MODEL.META_ARCHITECTURE != "ProposalNetwork"
+
+
+def require_whole_detector(cfg: CfgNode) -> None:
+    if not finds_objects_alone(cfg):
+        raise UserError(
+            "This model reads or writes a file of proposals. Train and evaluate it with "
+            "train_net.py."
+        )
 
 
 def choose(options: Mapping[str, T], name: str, key: str) -> T:

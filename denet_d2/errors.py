@@ -1,8 +1,11 @@
 """The error that entry points print without a traceback."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class UserError(ValueError):
@@ -19,3 +22,17 @@ def exit_on_user_error() -> Iterator[None]:
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def attempt(function: Callable[..., T], *arguments: Any) -> T | UserError:
+    """The result, or the user's error in its place, to be raised in another thread or process."""
+    try:
+        return function(*arguments)
+    except UserError as error:
+        return error
+
+
+def unwrap(result: T | UserError) -> T:
+    if isinstance(result, UserError):
+        raise result
+    return result

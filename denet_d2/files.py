@@ -1,9 +1,12 @@
 """Writing a file so that a crash or a full disk never leaves half of it."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import torch
 
 PARTIAL = ".partial-"
 
@@ -24,3 +27,18 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder() -> Path:
+    """For what can be made again. It follows TORCH_HOME."""
+    return Path(torch.hub.get_dir(), "denet_d2")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """Yield a folder for a library to write to, whose files move to `folder` once all are whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as drafts:
+        yield Path(drafts)
+        for file in list(Path(drafts).iterdir()):
+            file.replace(folder / file.name)

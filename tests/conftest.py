@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from forks import run_forked, start_server
 from hypothesis import settings
+from mini_sets import write_mini_sets
 
 from denet_d2.data.shapes import write_shapes
 
@@ -24,3 +26,17 @@ def shapes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     write_shapes(folder, {"train": 24, "val": 6, "test": 5})
     return folder
+
+
+@pytest.fixture(scope="session")
+def mini_sets(shapes, tmp_path_factory):
+    """A folder for DETECTRON2_DATASETS."""
+    root = tmp_path_factory.mktemp("datasets")
+    write_mini_sets(root, shapes)
+    return root
+
+
+@pytest.fixture(scope="session")
+def fork(mini_sets):
+    start_server(mini_sets)
+    return run_forked

@@ -9,8 +9,8 @@ MODEL:
   FPN:
     IN_FEATURES: [res3, res4, res5]
   ANCHOR_GENERATOR:
-    # The usual ones, scaled from 800 to 512 pixels.
-    SIZES: [[20, 25, 32], [40, 50, 64], [80, 101, 127], [160, 202, 254], [320, 403, 508]]
+    # The smallest is scaled from 800 to 512 pixels. The others stay near four times their stride.
+    SIZES: [[20, 28, 40], [56, 70, 88], [112, 141, 178], [224, 282, 356], [448, 564, 711]]
   RETINANET:
     SMOOTH_L1_LOSS_BETA: 0.0
     SCORE_THRESH_TEST: 0.01

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 
 from ..checkpoint import ModelInfo
 from ..config import load_config, named_configs
+from ..data.labels import to_proposals
 from ..data.pixels import resize
 from ..data.shapes import draw_scene
 from ..inference import Predictor
 from ..inference.cuda_graphs import GraphedCore
+from ..inference.detectors import fast_detector
 from ..inference.folding import fold
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
@@ -43,6 +46,16 @@ def _picture(size: tuple[int, int]) -> np.ndarray:
 
 def _record(size: tuple[int, int]) -> dict[str, Any]:
     return {"image": torch.from_numpy(_picture(size)).permute(2, 0, 1).contiguous()}
+
+
+def _record_for(cfg: CfgNode) -> dict[str, Any]:
+    side, count = cfg.INPUT.MAX_SIZE_TEST, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+    record = _record((side, side))
+    if cfg.MODEL.LOAD_PROPOSALS:
+        boxes = np.sort(np.random.default_rng(0).uniform(0, side, (count, 2, 2)), axis=1)
+        rows = np.column_stack([boxes.reshape(count, 4), np.zeros(count)])
+        record["proposals"] = to_proposals(rows, record["image"])
+    return record
 
 
 def _size_of(model: Any, call: Call) -> dict[str, float]:
@@ -75,7 +88,7 @@ def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, An
 
 
 def untrained(info: ModelInfo) -> Any:
-    return busy_model(info.cfg, _record((info.cfg.INPUT.MAX_SIZE_TEST,) * 2))
+    return busy_model(info.cfg, _record_for(info.cfg))
 
 
 def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterator[Subject]:
@@ -116,6 +129,18 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
         yield Subject(
             f"{name}, on the device", size, predictor.detector.precision, core.device, replay_for
         )
+
+
+def one_stage(name: str, cfg: CfgNode, plain: Any) -> Subject:
+    """A model that reads or writes stored proposals. As in the papers, making them is not timed."""
+    size = (cfg.INPUT.MAX_SIZE_TEST,) * 2
+    record, detector = _record_for(cfg), fast_detector(plain)
+
+    def call_for(batch: int) -> Call:
+        return partial(detector, [record] * batch)
+
+    facts = _size_of(plain, partial(fold(plain), [record]))
+    return Subject(name, size, detector.precision, plain.device, call_for, facts, call_for)
 
 
 def peer(name: str, size: tuple[int, int], device: str) -> Subject:

@@ -7,7 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling.backbone.resnet import BasicBlock, BottleneckBlock
 from torch import Tensor, nn
 
-from ..data.mappers import Record
+from ..data.labels import Record
 from ..modeling.build import build_detector
 
 # At this logit, half of a map lies above the paper's threshold of 0.01.

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import UserError
-from ..files import replacing
+from ..files import cache_folder, replacing
 
 HUB_PREFIX = "hf://"
 WEIGHT_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors")
@@ -73,7 +73,7 @@ class HubHandler(PathHandler):
     def _get_local_path(self, path: str, **kwargs: Any) -> str:
         repository = path.removeprefix(HUB_PREFIX)
         tensors = to_detectron2_names(load_file(download(repository)))
-        converted = Path(torch.hub.get_dir(), "denet_d2", repository.replace("/", "--") + ".pth")
+        converted = cache_folder() / (repository.replace("/", "--") + ".pth")
         converted.parent.mkdir(parents=True, exist_ok=True)
         with replacing(converted) as partial:
             torch.save({"model": tensors, "matching_heuristics": True}, partial)

@@ -2,12 +2,14 @@
 
 import io
 import logging
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.utils import comm
 from filelock import FileLock, Timeout
 
 from ..errors import UserError
@@ -36,6 +38,9 @@ class CheckpointStore:
     @contextmanager
     def claim(self, resume: bool, option: str) -> Iterator[None]:
         """Hold the folder for one training process. `option` is what the user named it with."""
+        if not comm.is_main_process():
+            yield
+            return
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / ".lock").acquire(blocking=False)
@@ -43,7 +48,7 @@ class CheckpointStore:
             raise UserError(f"Another process is training in {self.folder}.") from None
         with lock:
             self._refuse_to_overwrite(resume, option)
-            for leftover in self.folder.glob(f"{PARTIAL}*"):
+            for leftover in filter(Path.is_file, self.folder.glob(f"{PARTIAL}*")):
                 leftover.unlink()
             yield
 
@@ -64,19 +69,38 @@ class CheckpointStore:
         # torch.save would hide the cause of a failed write, such as a full disk.
         buffer = io.BytesIO()
         torch.save(state, buffer)
-        write_atomically(self.folder / name, buffer.getvalue())
-        write_atomically(self.folder / "last_checkpoint", name)
+        try:
+            write_atomically(self.folder / name, buffer.getvalue())
+            write_atomically(self.folder / "last_checkpoint", name)
+        except OSError as error:
+            kept = "The checkpoints before it are whole. " if self.has_checkpoints() else ""
+            raise UserError(
+                f"Cannot write {self.folder / name}: {error.strerror}. {kept}Once there is room "
+                f"for {buffer.tell() / 1e6:.0f} MB, run the command with --resume."
+            ) from error
         for old in self._periodic()[:-KEPT]:
             old.unlink()
 
     def load_latest(self) -> dict[str, Any] | None:
         """The readable checkpoint of the most steps, or None if there are no checkpoints."""
-        states = []
+        states = {}
         for path in self._all():
-            try:
-                states.append(torch.load(path, "cpu", weights_only=True, mmap=True))
-            except Exception as error:  # what unpickling raises depends on the damage
-                logger.warning(f"Passing over the damaged {path} ({type(error).__name__}).")
-        if self.has_checkpoints() and not states:
+            with _passing_over_damage(path):
+                states[path] = torch.load(path, "cpu", weights_only=True, mmap=True)
+        for path in sorted(states, key=lambda path: states[path].get("iteration", -1))[::-1]:
+            with _passing_over_damage(path), zipfile.ZipFile(path) as archive:
+                # torch.load does not look at the checksums.
+                if archive.testzip():
+                    raise zipfile.BadZipFile
+                return states[path]
+        if self.has_checkpoints():
             raise UserError(f"No checkpoint in {self.folder} can be read. Use another folder.")
-        return max(reversed(states), key=lambda state: state.get("iteration", -1), default=None)
+        return None
+
+
+@contextmanager
+def _passing_over_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # what unpickling raises depends on the damage
+        logger.warning(f"Passing over the damaged {path} ({type(error).__name__}).")

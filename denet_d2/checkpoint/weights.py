@@ -15,13 +15,16 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ..errors import UserError
 from ..modeling.build import build_detector, find_resnet
+from ..modeling.roi_heads.fc_head import LowRankLinear
 from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
 from .model_file import ModelInfo, is_safetensors, read_description
 
 logger = logging.getLogger(__name__)
 
-# Ours, then those of the stock Faster R-CNN and RetinaNet.
-CLASS_LAYERS = re.compile(r"\.(class_logits|class_map|cls_score|box_predictor\.bbox_pred)\.")
+# Ours, then those of the stock Faster R-CNN, RetinaNet and mask head.
+CLASS_LAYERS = re.compile(
+    r"\.(class_logits|class_map|cls_score|box_predictor\.bbox_pred|mask_head\.predictor)\."
+)
 
 
 def load_weights(
@@ -96,6 +99,7 @@ class _StrictLoader(DetectionCheckpointer):
                 checkpoint["model"] = to_detectron2_names(checkpoint["model"], prefix)
         else:
             self._restart_class_layers(checkpoint, own)
+            self._truncate(checkpoint["model"])
 
         given = set(checkpoint["model"])
         report = super()._load_model(checkpoint)
@@ -113,6 +117,13 @@ class _StrictLoader(DetectionCheckpointer):
             raise UserError(
                 f"The tensors of {self.source} do not fit the model: {'; '.join(listed)}."
             )
+
+    def _truncate(self, tensors: dict[str, Any]) -> None:
+        """Factorise the full layers that the model has in low rank."""
+        for name, layer in self.model.named_modules():
+            if isinstance(layer, LowRankLinear) and f"{name}.weight" in tensors:
+                factors = layer.factors_of(tensors.pop(f"{name}.weight"))
+                tensors.update({f"{name}.{key}": factor for key, factor in factors.items()})
 
     def _resnet_prefix(self, torchvision: bool) -> str:
         if not self.for_training:

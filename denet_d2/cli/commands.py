@@ -1,6 +1,7 @@
 """The commands: each parses its arguments, calls one workflow and prints."""
 
 import json
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from .._started import STARTED
 from ..checkpoint import MODEL_FILE
 from ..data import load_dataset
 from ..data.datasets import summarize
+from ..engine import Cluster, launch
 from ..errors import UserError
 from ..inference import Predictor
 from ..reports.page import REPORT_FILE
@@ -19,20 +21,24 @@ from ..workflows.options import TrainingOptions
 from ..workflows.plan import default_size
 from ..workflows.prediction import FilePredictor
 from ..workflows.result_files import CocoIds, storing
-from . import output
+from . import experiments, output
+from .parameters import (
+    Data,
+    Device,
+    Epochs,
+    Json,
+    Model,
+    Overrides,
+    ResultsFolder,
+    Size,
+    Split,
+    TrainSplit,
+    ValSplit,
+)
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Data = Annotated[Path, Argument(help="A COCO, Pascal VOC or YOLO folder, or its annotation file.")]
-Model = Annotated[Path, Argument(help=f"A {MODEL_FILE} file, or the folder of its run.")]
-Json = Annotated[bool, Option("--json", help="Print only JSON.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. A GPU is used if there is one.")]
-Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]
-Split = Annotated[str | None, Option(help="The split to score. By default test, or else val.")]
-TrainSplit = Annotated[str | None, Option(help="The split to train on. By default train.")]
-ValSplit = Annotated[str | None, Option(help="Picks the best model. By default val.")]
-Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
-Overrides = Annotated[list[str] | None, Argument(metavar="[KEY VALUE]...", help="Config settings.")]
+app.add_typer(experiments.app, name="experiment")
 
 
 def print_version(asked: bool) -> None:
@@ -79,15 +85,29 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
     train_split: TrainSplit = None,
     val_split: ValSplit = None,
+    num_gpus: Annotated[int, Option(help="Processes on each machine, one for each GPU.")] = 1,
+    num_machines: Annotated[int, Option(help="Run the command on each of them.")] = 1,
+    machine_rank: Annotated[int, Option(help="This machine's number, from 0.")] = 0,
+    dist_url: Annotated[str, Option(help="tcp://FIRST_MACHINE:PORT.")] = "auto",
 ) -> None:
     """Train a detector, keep its best weights and write a report."""
     options = TrainingOptions(
         model, size, epochs, minutes, train_split, val_split, tuple(overrides or ())
     )
+    cluster = Cluster(num_gpus, num_machines, machine_rank, dist_url)
+    main = partial(_train_in_this_process, data, out, options, resume, STARTED)
+    launch(main, cluster, options.settings().MODEL.DEVICE)
+
+
+def _train_in_this_process(
+    data: Path, out: Path, options: TrainingOptions, resume: bool, started: float
+) -> None:
+    output.show_messages()
     with output.ProgressBar() as bar:
-        best = training.train(data, out, options, resume, STARTED, [bar])
-    print(f"Best validation AP {best.ap:.1f}, AP50 {best.metrics['AP50'] or 0:.1f}")
-    print(f"Model:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")
+        best = training.train(data, out, options, resume, started, [bar])
+    if best:
+        print(f"Best validation AP {best.ap:.1f}, AP50 {best.metrics['AP50'] or 0:.1f}")
+        print(f"Model:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")
 
 
 @app.command("eval")
@@ -95,7 +115,7 @@ def evaluate(
     model: Model, data: Data, split: Split = None, device: Device = None, as_json: Json = False
 ) -> None:
     """Score a model on a dataset with COCO's metrics."""
-    scores = evaluation.evaluate(model, data, split, device)
+    scores = evaluation.evaluate(Predictor(model, device, 0), load_dataset(data), split)
     if as_json:
         print(json.dumps(scores))
     else:
@@ -140,7 +160,7 @@ def predict(
 @app.command()
 def compare(
     data: Data,
-    out: Annotated[Path, Option(help="The folder for the runs, the table and the plots.")],
+    out: ResultsFolder,
     model: Annotated[list[str], Option(help="NAME:MINUTES, or NAME with --epochs. Repeat it.")],
     overrides: Overrides = None,
     size: Size = None,
@@ -154,13 +174,7 @@ def compare(
     options = TrainingOptions(
         None, size, epochs, None, train_split, val_split, tuple(overrides or ())
     )
-    rows = comparison.compare(data, out, model, options, split)
-    if as_json:
-        print(json.dumps(rows))
-    else:
-        output.print_table(
-            comparison.COLUMNS, ([row[c] for c in comparison.COLUMNS] for row in rows)
-        )
+    output.print_results(comparison.compare(data, out, model, options, split), as_json)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """What the commands print: results on standard output, and everything else on standard error."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from tabulate import tabulate
+
+from ..reports.results import Results
 
 # Without markup, users' class and file names stay text.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -41,6 +44,13 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
         )
     results.print(table)
     results.print()
+
+
+def print_results(table: Results, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(table.rows))
+    else:
+        print_table(table.columns, table.cells())
 
 
 def print_summary(summary: dict[str, Any]) -> None:

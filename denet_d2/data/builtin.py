@@ -13,13 +13,14 @@ from detectron2.data.datasets.pascal_voc import CLASS_NAMES
 
 from denet_d2.data.datasets.checks import to_dicts
 from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.records import Sample
 from denet_d2.data.datasets.voc import read_xml
 from denet_d2.errors import UserError
 
 VOC_CLASSES = list(CLASS_NAMES)
 
 
-def load_voc_split(folder: Path, split: str) -> list[dict[str, Any]]:
+def load_voc_split(folder: Path, split: str, labelled: bool = True) -> list[dict[str, Any]]:
     """Read one split of the official Pascal VOC layout, trusting the sizes in its XML files."""
     advice = (
         f"Unpack Pascal VOC so that {folder} holds Annotations/, JPEGImages/ and "
@@ -31,12 +32,12 @@ def load_voc_split(folder: Path, split: str) -> list[dict[str, Any]]:
     findings = Findings(str(folder))
     samples = []
     for stem in listing.read_text(encoding="utf-8-sig").split():
-        xml = f"{folder}/Annotations/{stem}.xml"
-        if sample := read_xml(xml, findings):
-            sample.image = f"{folder}/JPEGImages/{stem}.jpg"
+        xml, image = f"{folder}/Annotations/{stem}.xml", f"{folder}/JPEGImages/{stem}.jpg"
+        if sample := read_xml(xml, findings) if labelled else Sample(image, str(listing)):
+            sample.image = image
             samples.append(sample)
-            if not Path(sample.image).is_file():
-                findings.fault(sample.image, "the image is missing")
+            if not Path(image).is_file():
+                findings.fault(image, "the image is missing")
             for name in {box.name for box in sample.boxes}.difference(VOC_CLASSES):
                 findings.fault(xml, f"{name!r} is not one of the 20 VOC classes")
     findings.raise_faults(advice)
@@ -51,7 +52,8 @@ def _register_voc(root: Path) -> None:
         folder = root / f"VOC{year}"
         for split in ("train", "val", "trainval", "test"):
             name = f"denet_voc_{year}_{split}"
-            DatasetCatalog.register(name, partial(load_voc_split, folder, split))
+            labelled = (year, split) != (2012, "test")  # only the test server has those labels
+            DatasetCatalog.register(name, partial(load_voc_split, folder, split, labelled))
             MetadataCatalog.get(name).set(
                 dirname=str(folder),
                 split=split,

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from .mappers import Record
+from .labels import Record
 
 
 def fingerprint(record: Record) -> str:

@@ -1,5 +1,6 @@
 """Data loaders. A training sample depends only on the seed and its position in the run."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -18,12 +19,14 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..devices import usable_cores
-from ..errors import UserError
-from .mappers import InferenceMapper, Record, TrainingMapper, training_input
+from ..errors import UserError, attempt, unwrap
+from .labels import Labels, Record, training_input
+from .mappers import InferenceMapper, TrainingMapper
 
 SHARED_MEMORY = Path("/dev/shm")
-# B×H×W×3 images, and each one's boxes and classes.
-PackedBatch = tuple[torch.Tensor, list[tuple[np.ndarray, np.ndarray]]]
+Sample = tuple[torch.Tensor, Labels]
+# B×H×W×3 images, and each one's labels.
+PackedBatch = tuple[torch.Tensor, tuple[Labels, ...]]
 
 
 @lru_cache(maxsize=2)
@@ -31,7 +34,7 @@ def _order(seed: int, epoch: int, length: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(length)
 
 
-class TrainingSamples(Dataset[Record | UserError]):
+class TrainingSamples(Dataset[Sample]):
     """The endless sequence of augmented samples of a run, reshuffled for every epoch."""
 
     def __init__(self, records: Sequence[Record], mapper: TrainingMapper, seed: int) -> None:
@@ -40,18 +43,16 @@ class TrainingSamples(Dataset[Record | UserError]):
         self.mapper = mapper
         self.seed = seed
 
-    def __getitems__(self, positions: list[int]) -> list[Record | UserError]:
+    def __getitems__(self, positions: list[int]) -> list[Sample] | UserError:
         """Without workers the model is waiting, so its cores share the batch."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return list(pool.map(self.__getitem__, positions))
+            # Raised in a worker, an error would come back wrapped in a traceback.
+            return attempt(list, pool.map(self.__getitem__, positions))
 
-    def __getitem__(self, position: int) -> Record | UserError:
+    def __getitem__(self, position: int) -> Sample:
         epoch, place = divmod(position, len(self.records))
-        try:
-            record = self.records[_order(self.seed, epoch, len(self.records))[place]]
-            return self.mapper(record, np.random.default_rng([self.seed, 1, position]))
-        except UserError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
+        record = self.records[_order(self.seed, epoch, len(self.records))[place]]
+        return self.mapper.draw(record, np.random.default_rng([self.seed, 1, position]))
 
 
 def _worker_options(cfg: CfgNode, batch_bytes: int) -> dict[str, Any]:
@@ -62,33 +63,27 @@ def _worker_options(cfg: CfgNode, batch_bytes: int) -> dict[str, Any]:
         room = shutil.disk_usage(SHARED_MEMORY).free // comm.get_local_size() // batch_bytes
         # A worker holds two batches, and so does the trainer.
         workers = min(workers, room // 2 - 1)
-    return {"num_workers": max(workers, 0), "worker_init_fn": _leave_process_group}
+    return {"num_workers": max(workers, 0), "worker_init_fn": _start_worker}
 
 
-def _leave_process_group(worker: int) -> None:
-    """Ctrl-C must reach only the trainer, which saves before it stops the workers."""
+def _start_worker(worker: int) -> None:
+    # Ctrl-C must reach only the trainer, which saves before it stops the workers.
     os.setpgrp()
+    # The garbage collector would write to, and so copy, every object of the parent's dataset.
+    gc.freeze()
 
 
-def _pack(samples: list[Record | UserError]) -> PackedBatch | UserError:
+def _pack(samples: list[Sample] | UserError) -> PackedBatch | UserError:
     """One tensor for the batch: each one that leaves a worker takes a file descriptor."""
-    images, objects = [], []
-    for sample in samples:
-        if isinstance(sample, UserError):
-            return sample
-        images.append(sample["image"].permute(1, 2, 0))
-        instances = sample["instances"]
-        objects.append((instances.gt_boxes.tensor.numpy(), instances.gt_classes.numpy()))
-    return default_collate(images), objects
+    if isinstance(samples, UserError):
+        return samples
+    images, labels = zip(*samples, strict=True)
+    return default_collate([image.permute(1, 2, 0) for image in images]), labels
 
 
 def _unpack(batch: PackedBatch | UserError) -> list[Record]:
-    if isinstance(batch, UserError):
-        raise batch
-    return [
-        training_input(image.permute(2, 0, 1), boxes, classes)
-        for image, (boxes, classes) in zip(*batch, strict=True)
-    ]
+    images, labels = unwrap(batch)
+    return list(map(training_input, images.permute(0, 3, 1, 2), labels))
 
 
 def training_batches(cfg: CfgNode, samples: TrainingSamples, step: int) -> Iterator[list[Record]]:
@@ -99,7 +94,8 @@ def training_batches(cfg: CfgNode, samples: TrainingSamples, step: int) -> Itera
         for start in itertools.count(step * size, size)
     )
     workers = _worker_options(cfg, size // world * 3 * samples.mapper.size**2)
-    return map(_unpack, DataLoader(samples, batch_sampler=positions, collate_fn=_pack, **workers))
+    pack: Any = _pack
+    return map(_unpack, DataLoader(samples, batch_sampler=positions, collate_fn=pack, **workers))
 
 
 def build_test_loader(cfg: CfgNode, records: Sequence[Record]) -> DataLoader[Record]:
@@ -115,4 +111,6 @@ def build_test_loader(cfg: CfgNode, records: Sequence[Record]) -> DataLoader[Rec
 
 def inference_batch_size(cfg: CfgNode) -> int:
     """Stock models pad to the largest image of a batch, which changes the others' results."""
-    return cfg.TEST.IMS_PER_BATCH if cfg.MODEL.META_ARCHITECTURE == "DeNet" else 1
+    # One image's masks can take a gigabyte.
+    batched = cfg.MODEL.META_ARCHITECTURE == "DeNet" and not cfg.MODEL.MASK_ON
+    return cfg.TEST.IMS_PER_BATCH if batched else 1

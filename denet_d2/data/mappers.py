@@ -3,36 +3,22 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.data.detection_utils import create_keypoint_hflip_indices
 from PIL import Image
 
 from ..config import choose
 from ..errors import UserError
 from .images import read_reduced
+from .labels import Labels, Placement, Record, boxes_and_classes, to_proposals, training_input
 from .photo_cache import PhotoCache
 from .pixels import change_colors, resize, shrink_towards, warp
 from .windows import WINDOWS, Window, draw_window, visible_share
-
-Record = dict[str, Any]
-
-
-def boxes_and_classes(annotations: list[Record]) -> tuple[np.ndarray, np.ndarray]:
-    """N×4 boxes as x0, y0, x1, y1, and their N classes."""
-    boxes = [BoxMode.convert(a["bbox"], a["bbox_mode"], BoxMode.XYXY_ABS) for a in annotations]
-    classes = [annotation["category_id"] for annotation in annotations]
-    return np.array(boxes, dtype=float).reshape(-1, 4), np.array(classes, dtype=np.int64)
-
-
-def training_input(image: torch.Tensor, boxes: np.ndarray, classes: np.ndarray) -> Record:
-    gt_boxes, gt_classes = Boxes(torch.from_numpy(boxes)), torch.from_numpy(classes)
-    instances = Instances(tuple(image.shape[1:]), gt_boxes=gt_boxes, gt_classes=gt_classes)
-    return {"image": image, "instances": instances}
 
 
 def _to_tensor(rgb: np.ndarray, image_format: str) -> torch.Tensor:
@@ -49,9 +35,22 @@ def _check_size(record: Record, size: tuple[int, int]) -> None:
         )
 
 
+def _mirrored_keypoints(cfg: CfgNode) -> tuple[int, ...]:
+    try:
+        return tuple(create_keypoint_hflip_indices(cfg.DATASETS.TRAIN))
+    except AttributeError:
+        raise UserError(
+            "MODEL.KEYPOINT_ON needs a registered dataset with keypoint_names and "
+            "keypoint_flip_map in its metadata, such as keypoints_coco_2017_train."
+        ) from None
+
+
 @dataclass(frozen=True)
 class TrainingMapper:
-    """Warps a random window of the image onto a square. The fields are those of INPUT.AUGMENT."""
+    """Warps a random window of the image onto a square. INPUT.AUGMENT explains the fields.
+
+    Masks, keypoints and stored `proposals` follow the pixels if the last three fields ask for them.
+    """
 
     size: int
     window: Window
@@ -61,6 +60,9 @@ class TrainingMapper:
     clip_boxes: bool
     use_difficult: bool
     image_format: str
+    masks: bool = False
+    mirrored_keypoints: tuple[int, ...] = ()
+    proposals: int = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingMapper":
@@ -76,6 +78,9 @@ class TrainingMapper:
             clip_boxes=augment.CLIP_BOXES,
             use_difficult=cfg.INPUT.USE_DIFFICULT,
             image_format=cfg.INPUT.FORMAT,
+            masks=cfg.MODEL.MASK_ON,
+            mirrored_keypoints=_mirrored_keypoints(cfg) if cfg.MODEL.KEYPOINT_ON else (),
+            proposals=cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN,
         )
 
     @cached_property
@@ -85,14 +90,16 @@ class TrainingMapper:
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         # Detectron2's loaders seed numpy's global generator, and pass none.
         rng = rng or np.random.default_rng(np.random.randint(2**31))
-        boxes, classes = boxes_and_classes(
-            [
-                annotation
-                for annotation in record.get("annotations", [])
-                if not annotation.get("iscrowd")
-                and (self.use_difficult or not annotation.get("difficult"))
-            ]
-        )
+        return training_input(*self.draw(record, rng))
+
+    def draw(self, record: Record, rng: np.random.Generator) -> tuple[torch.Tensor, Labels]:
+        objects = [
+            annotation
+            for annotation in record.get("annotations", [])
+            if not annotation.get("iscrowd")
+            and (self.use_difficult or not annotation.get("difficult"))
+        ]
+        boxes, classes = boxes_and_classes(objects)
         full_size = np.array([record["width"], record["height"]])
         window = draw_window(self.window, record["width"], record["height"], boxes, rng)
         scale = self.size / (window[2:] - window[:2])
@@ -111,9 +118,18 @@ class TrainingMapper:
 
         share = visible_share(boxes, window)
         kept = (share >= self.min_visible) & (share > 0)
-        boxes = np.sort(boxes[kept].reshape(-1, 2, 2) * scale + shift, axis=1).reshape(-1, 4)
-        boxes = boxes.clip(0, self.size) if self.clip_boxes else boxes
-        return training_input(_to_tensor(image, self.image_format), boxes, classes[kept])
+        objects, place = (
+            list(compress(objects, kept)),
+            Placement(scale, shift, (self.size, self.size)),
+        )
+        boxes, mirrored = place.boxes(boxes[kept]), self.mirrored_keypoints
+        return _to_tensor(image, self.image_format), Labels(
+            place.clip(boxes) if self.clip_boxes else boxes,
+            classes[kept],
+            place.masks(objects, *size) if self.masks else None,
+            place.keypoints(objects, mirrored) if mirrored else None,
+            place.proposals(record, self.proposals) if self.proposals else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -123,14 +139,21 @@ class InferenceMapper:
     min_size: int
     max_size: int
     image_format: str
+    proposals: int = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "InferenceMapper":
-        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT)
+        proposals = cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT, proposals)
 
     def __call__(self, record: Record) -> Record:
         inputs = self.prepare(record["file_name"])
         _check_size(record, (inputs["height"], inputs["width"]))
+        if self.proposals:
+            _, height, width = inputs["image"].shape
+            scale = np.array([width / inputs["width"], height / inputs["height"]])
+            rows = Placement(scale, np.zeros(2), (width, height)).proposals(record, self.proposals)
+            inputs["proposals"] = to_proposals(rows, inputs["image"])
         return {key: value for key, value in record.items() if key != "annotations"} | inputs
 
     def prepare(self, source: str | Path | Image.Image | np.ndarray) -> Record:

@@ -9,7 +9,7 @@ from ..errors import UserError
 from .datasets import Dataset
 from .datasets.split_names import split_named
 from .fingerprints import fingerprint
-from .mappers import Record
+from .labels import Record
 
 logger = logging.getLogger(__name__)
 

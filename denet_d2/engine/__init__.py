@@ -1,7 +1,19 @@
 """The trainer and its hooks."""
 
 from .hooks import Evaluate, SaveCheckpoints, StopOnSignal, WriteMetrics
+from .launch import Cluster, launch
+from .optimizer import build_optimizer
 from .schedule import TimeLimit
 from .trainer import Trainer
 
-__all__ = ["Evaluate", "SaveCheckpoints", "StopOnSignal", "TimeLimit", "Trainer", "WriteMetrics"]
+__all__ = [
+    "Cluster",
+    "Evaluate",
+    "SaveCheckpoints",
+    "StopOnSignal",
+    "TimeLimit",
+    "Trainer",
+    "WriteMetrics",
+    "build_optimizer",
+    "launch",
+]

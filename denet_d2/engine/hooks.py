@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 # The most work that a crash can lose, however slow the steps are.
 CHECKPOINT_SECONDS = 600
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class SaveCheckpoints(HookBase):
@@ -39,7 +40,7 @@ class StopOnSignal(HookBase):
 
     def before_train(self) -> None:
         self._signal = 0
-        self._previous = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
+        self._previous = {n: signal.signal(n, self._note) for n in STOP_SIGNALS}
 
     def _note(self, number: int, frame: object) -> None:
         self._signal = number
@@ -86,7 +87,7 @@ class WriteMetrics(HookBase):
             epoch=trainer.epoch, seconds=trainer.seconds, smoothing_hint=False
         )
         # A writer takes each step once, and the last one still awaits its evaluation.
-        if not trainer.unread_losses and not trainer.finished:
+        if not trainer.losses.unread and not trainer.finished:
             for writer in self.writers:
                 writer.write()
 

@@ -7,7 +7,7 @@ import torch
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-from ..data.mappers import Record
+from ..data.labels import Record
 from ..devices import free_memory
 
 # The paper's GPUs took 32. A CPU gains nothing above 8.

@@ -28,14 +28,14 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
                 decay = solver.WEIGHT_DECAY_BIAS
             if parameter.requires_grad:
                 groups[module in pretrained, decay].append(parameter)
-    factors = {True: solver.RESNET_LR_FACTOR, False: 1}
+    rates = {True: base_rate(solver) * solver.RESNET_LR_FACTOR, False: base_rate(solver)}
     optimizers: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
         "AdamW": torch.optim.AdamW,
     }
     optimizer = choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
         [
-            {"params": params, "weight_decay": decay, "base_lr": base_rate(solver) * factors[slow]}
+            {"params": params, "weight_decay": decay, "lr": rates[slow], "base_lr": rates[slow]}
             for (slow, decay), params in groups.items()
         ],
         fused=True,
@@ -47,16 +47,14 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     return optimizer
 
 
-def clip_gradients(solver: CfgNode, parameters: list[nn.Parameter]) -> None:
-    """Unlike Detectron2, "norm" bounds the norm of all gradients together."""
+def clip_gradients(solver: CfgNode, parameters: list[nn.Parameter]) -> torch.Tensor:
+    """Returns the norm of all gradients together, which is what "norm" bounds here."""
     clip = solver.CLIP_GRADIENTS
-    if not clip.ENABLED:
-        return
-    if clip.CLIP_TYPE == "value":
-        nn.utils.clip_grad_value_(parameters, clip.CLIP_VALUE)
-        return
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     norm = nn.utils.get_total_norm(gradients, clip.NORM_TYPE, foreach=True)
+    if clip.ENABLED and clip.CLIP_TYPE == "value":
+        nn.utils.clip_grad_value_(parameters, clip.CLIP_VALUE)
     # Looking at the norm saves a CPU a pass over the gradients, but would stall a GPU.
-    if not norm.is_cpu or norm > clip.CLIP_VALUE:
+    elif clip.ENABLED and (not norm.is_cpu or norm > clip.CLIP_VALUE):
         nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
+    return norm

@@ -12,32 +12,36 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint import CheckpointStore, load_weights
 from ..config import class_count_node
-from ..data.catalog import class_names, get_records
+from ..data.catalog import class_names, read_datasets, training_records
+from ..data.labels import Record
 from ..data.loaders import TrainingSamples, training_batches
-from ..data.mappers import Record, TrainingMapper
+from ..data.mappers import TrainingMapper
 from ..devices import fast_dtype
 from ..errors import UserError
 from ..modeling.build import build_detector
 from .compilation import compile_static_parts, should_compile
+from .losses import LossLog, short_memory_storage
 from .memory import images_that_fit
-from .optimizer import build_optimizer, clip_gradients
+from .optimizer import build_optimizer
+from .replicas import check_norms, replicate, share_buffers
 from .schedule import TimeLimit, base_rate, rate_factor, total_steps
+from .update import GuardedUpdate
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 1
 # Reading a loss waits for the device, so losses are read this many steps at a time.
 READ_PERIOD = 20
+# Training stops after this many steps in a row whose loss is not finite.
+PATIENCE = 10
 
 
 class Trainer(TrainerBase):
-    """Trains any Detectron2 detector of boxes, and calls Detectron2's kind of hooks.
+    """Trains any Detectron2 detector, and calls Detectron2's kind of hooks.
 
     Every random choice follows from the seed and the step, so a resumed run continues exactly.
     With a `time_limit`, the clock takes the place of SOLVER.EPOCHS and SOLVER.MAX_ITER.
@@ -47,19 +51,10 @@ class Trainer(TrainerBase):
         super().__init__()
         self.cfg, self.time_limit = cfg, time_limit
         self._started = time_limit.started if time_limit else time.time()
-        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON or cfg.MODEL.LOAD_PROPOSALS:
-            raise UserError(
-                "Masks, keypoints and stored proposals need Detectron2's DefaultTrainer."
-            )
         if cfg.SOLVER.IMS_PER_BATCH < 1 or cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of {comm.get_world_size()}.")
-        records = [record for name in cfg.DATASETS.TRAIN for record in get_records(name)]
-        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
-            records = [record for record in records if record.get("annotations")]
-        if not any(record.get("annotations") for record in records):
-            raise UserError(f"The training data {list(cfg.DATASETS.TRAIN)} has no boxes.")
-        for name in cfg.DATASETS.TEST:
-            get_records(name)  # a fault must not wait for the end of training
+        records = training_records(cfg)
+        self.test_sets = read_datasets(cfg, "TEST")  # a fault must not wait for the end
         datasets = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
         self.classes = class_names(datasets, class_count_node(cfg).NUM_CLASSES)
         self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, len(records))
@@ -68,6 +63,7 @@ class Trainer(TrainerBase):
         self.samples = TrainingSamples(records, TrainingMapper.from_config(cfg), seed)
         torch.manual_seed(seed)
         self.model = build_detector(cfg).train()
+        check_norms(self.model)
         self.optimizer = build_optimizer(cfg.SOLVER, self.model)
         device = self.model.device
         self.dtype = fast_dtype(device) if cfg.SOLVER.AMP.ENABLED else torch.float32
@@ -75,7 +71,7 @@ class Trainer(TrainerBase):
         self.store = CheckpointStore(cfg.OUTPUT_DIR)
         self.images_per_pass = cfg.SOLVER.IMS_PER_PASS
         self.steps_done, self.progress, self._seconds_before = 0, 0.0, 0.0
-        self.unread_losses: list[dict[str, Tensor]] = []
+        self.losses = LossLog(overflow_is_normal=self.scaler.is_enabled())
 
     @property
     def finished(self) -> bool:
@@ -102,11 +98,13 @@ class Trainer(TrainerBase):
         else:
             self.load_state_dict(state)
             logger.info(f"Resuming after step {self.steps_done}.")
+        if len(set(comm.all_gather(self.steps_done))) > 1:
+            raise UserError(f"To resume, every machine must see the same {self.cfg.OUTPUT_DIR}.")
 
     def train(self) -> None:  # type: ignore[override, unused-ignore]
         self._prepare()
         self.iter = self.start_iter = self.steps_done
-        with EventStorage(self.start_iter) as self.storage:
+        with short_memory_storage(self.start_iter) as self.storage:
             self.before_train()
             if self.time_limit:
                 self.time_limit.begin(self._seconds_before)
@@ -129,7 +127,7 @@ class Trainer(TrainerBase):
         torch.backends.cudnn.benchmark = self.cfg.CUDNN_BENCHMARK
         if not solver.IMS_PER_PASS:
             probe = [self.samples.mapper(self.samples.records[0], np.random.default_rng(0))] * 2
-            fitting = images_that_fit(self.model, probe, self.autocast())
+            fitting = min(comm.all_gather(images_that_fit(self.model, probe, self.autocast())))
             # A resumed run keeps its passes, which batch norm sees, if they still fit.
             self.images_per_pass = min(fitting, self.images_per_pass or fitting)
         self._passes = math.ceil(share / self.images_per_pass)
@@ -138,13 +136,15 @@ class Trainer(TrainerBase):
         if should_compile(solver.COMPILE, device, self.max_iter, seconds):
             logger.info("Compiling the model, which makes the first step slow.")
             compile_static_parts(self.model)
-        self._replica = self.model
-        if comm.get_world_size() > 1:
-            # Given device ids, it would upload the images one by one.
-            self._replica = DistributedDataParallel(self.model, broadcast_buffers=False)
+        self._replica = replicate(self.model)
+        self._update = GuardedUpdate(solver, self.model, self.optimizer, self.scaler)
+        processes = (
+            f" ({comm.get_world_size()} processes)" if self._replica is not self.model else ""
+        )
         length = f"{self.max_iter} steps" if self.max_iter else "by the clock"
         logger.info(
-            f"Training {length} on {device} in {str(self.dtype).removeprefix('torch.')}: "
+            f"Training {length} on {device}{processes} in "
+            f"{str(self.dtype).removeprefix('torch.')}: "
             f"{len(self.samples.records)} images, {len(self.classes)} classes, batches of "
             f"{solver.IMS_PER_BATCH} in passes of {math.ceil(share / self._passes)}, "
             f"{solver.OPTIMIZER} at rate {base_rate(solver):.3g}."
@@ -164,18 +164,17 @@ class Trainer(TrainerBase):
         for group in self.optimizer.param_groups:
             group["lr"] = group["base_lr"] * factor
 
-        self.optimizer.zero_grad()
+        self._update.begin()
         try:
-            self.unread_losses.append(self._accumulate_gradients(batch))
+            losses = self._accumulate_gradients(batch)
+        except FloatingPointError:  # the stock RPN's
+            raise self._divergence(self.iter + 1) from None
         except torch.cuda.OutOfMemoryError as error:
             raise UserError(
                 f"The GPU is out of memory. Set SOLVER.IMS_PER_PASS to less than "
                 f"{math.ceil(len(batch) / self._passes)}, or use a smaller input."
             ) from error
-        self.scaler.unscale_(self.optimizer)
-        clip_gradients(self.cfg.SOLVER, list(self.model.parameters()))
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        self.losses.add(losses, self._update.apply())
         self.storage.put_scalar("lr", base_rate(self.cfg.SOLVER) * factor, smoothing_hint=False)
         self.storage.put_scalar("time", time.perf_counter() - start)
 
@@ -188,33 +187,34 @@ class Trainer(TrainerBase):
                 with self.autocast():
                     losses = self._replica(piece)
                 losses = {name: loss * (len(piece) / len(batch)) for name, loss in losses.items()}
-                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+                self._update.backward(torch.stack(list(losses.values())).sum())
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
         return totals
 
     def read_losses(self) -> None:
-        """Move the losses since the last call into the event storage. All processes call it."""
-        if not self.unread_losses:
-            return
-        names = list(self.unread_losses[0])
-        own = torch.stack([loss for step in self.unread_losses for loss in step.values()]).tolist()
-        self.unread_losses = []
-        steps = np.mean(comm.all_gather(own), axis=0).reshape(-1, len(names))
-        for step, losses in enumerate(steps, self.steps_done - len(steps) + 1):
-            if not np.isfinite(losses).all():
-                raise UserError(
-                    f"The loss is not finite at step {step}. Train again with a lower "
-                    f"SOLVER.BASE_LR than {base_rate(self.cfg.SOLVER):.3g}."
-                )
-            self.storage.put_scalars(
-                total_loss=losses.sum(), **dict(zip(names, losses, strict=True))
-            )
+        """Log the steps since the last call, and make the replicas equal. All processes call it."""
+        if self.losses.unread:
+            self.losses.read(self.storage, self.steps_done)
+            share_buffers(self.model)
+        if self.losses.failures >= (2 if self.finished else PATIENCE):
+            raise self._divergence(self.steps_done - self.losses.failures + 1)
+
+    def _divergence(self, step: int) -> UserError:
+        return UserError(
+            f"The loss is not finite from step {step} on. Train again with a lower "
+            f"SOLVER.BASE_LR than {base_rate(self.cfg.SOLVER):.3g}."
+        )
 
     def save_checkpoint(self) -> None:
-        """All processes call it, and the first one writes."""
+        """All processes call it, and wait until the first one has written."""
         self.read_losses()
+        if not all(tensor.isfinite().all() for tensor in self.model.state_dict().values()):
+            raise self._divergence(self.steps_done)
+        # RetinaNet keeps this running mean outside its state dict, and each process has its own.
+        normalizers = comm.all_gather(getattr(self.model, "loss_normalizer", None))
         if comm.is_main_process():
-            self.store.save(self.state_dict(), final=self.finished)
+            self.store.save(self.state_dict() | {"loss_normalizers": normalizers}, self.finished)
+        comm.synchronize()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
@@ -254,6 +254,9 @@ class Trainer(TrainerBase):
             raise UserError(f"{refusal}: it trained another model or optimiser.") from error
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+        normalizers = state.get("loss_normalizers", [None])
+        if normalizer := normalizers[comm.get_rank() % len(normalizers)]:
+            self.model.loss_normalizer = normalizer
         super().load_state_dict(state)
         self.steps_done, self._seconds_before = state["iteration"] + 1, state["seconds"]
         self.samples.seed = state["seed"]

@@ -8,14 +8,33 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import COCOEvaluator
+from detectron2.utils import comm
 
-from ..data.mappers import Record, boxes_and_classes
+from ..data.labels import Record, boxes_and_classes, valid_polygons
+from ..files import staging
 
 
-def to_coco(records: Sequence[Record], classes: list[str]) -> dict[str, Any]:
-    """Box ground truth in COCO's format, whose category ids are the class indices."""
+def _shapes(annotation: Record) -> Record:
+    """The object's mask and keypoints, as far as it has them."""
+    shapes = {}
+    if isinstance(mask := annotation.get("segmentation"), list):
+        mask = [polygon.tolist() for polygon in valid_polygons(mask)]
+    elif mask and isinstance(mask["counts"], bytes):
+        mask = mask | {"counts": mask["counts"].decode()}
+    if mask:
+        shapes["segmentation"] = mask
+    if "keypoints" in annotation:
+        points = np.reshape(annotation["keypoints"], (-1, 3)) - [0.5, 0.5, 0]  # to pixel indices
+        labelled = int((points[:, 2] > 0).sum())
+        shapes |= {"keypoints": points.flatten().tolist(), "num_keypoints": labelled}
+    return shapes
+
+
+def to_coco(records: Sequence[Record], classes: list[str], shapes: bool = False) -> Record:
+    """Ground truth in COCO's format, whose category ids are the class indices."""
     annotations: list[Record] = []
     for record in records:
         objects = record.get("annotations", [])
@@ -32,10 +51,14 @@ def to_coco(records: Sequence[Record], classes: list[str]) -> dict[str, Any]:
                     "area": -1 if annotation.get("difficult") else area,
                     "iscrowd": int(annotation.get("iscrowd", 0)),
                 }
+                | (_shapes(annotation) if shapes else {})
             )
     return {
         "info": {},
-        "images": [{"id": record["image_id"]} for record in records],
+        "images": [
+            {"id": record["image_id"], "height": record.get("height"), "width": record.get("width")}
+            for record in records
+        ],
         "categories": [{"id": index, "name": name} for index, name in enumerate(classes)],
         "annotations": annotations,
     }
@@ -44,8 +67,15 @@ def to_coco(records: Sequence[Record], classes: list[str]) -> dict[str, Any]:
 class CocoMetrics(COCOEvaluator):
     """Detectron2's COCOEvaluator, without its cache of labels and its trouble with ids."""
 
-    def __init__(self, dataset_name: str, output_dir: str | None = None) -> None:
-        super().__init__(dataset_name, output_dir=output_dir)
+    def __init__(
+        self,
+        dataset_name: str,
+        output_dir: str | None = None,
+        sigmas: Sequence[float] = (),
+        distributed: bool = True,
+    ) -> None:
+        super().__init__(dataset_name, distributed=distributed, kpt_oks_sigmas=sigmas)
+        self.folder = output_dir
         # pycocotools counts a match with id 0 as a miss, and merges repeated ids.
         for number, annotation in enumerate(self._coco_api.dataset.get("annotations", []), 1):
             annotation["id"] = number
@@ -54,20 +84,30 @@ class CocoMetrics(COCOEvaluator):
 
     @classmethod
     def from_records(
-        cls, records: Sequence[Record], classes: list[str], output_dir: str | None = None
+        cls, records: Sequence[Record], classes: list[str], shapes: bool, **options: Any
     ) -> "CocoMetrics":
+        """With `shapes`, masks and keypoints are scored too."""
         with tempfile.TemporaryDirectory() as folder:
             labels = Path(folder, "labels.json")
-            labels.write_text(json.dumps(to_coco(records, classes)))
+            labels.write_text(json.dumps(to_coco(records, classes, shapes)))
             MetadataCatalog.get(folder).set(json_file=str(labels), thing_classes=classes)
-            evaluator = cls(folder, output_dir)
+            evaluator = cls(folder, **options)
             MetadataCatalog.remove(folder)
         return evaluator
 
     def evaluate(self, img_ids: Any = None) -> dict[str, dict[str, float]]:
         # pycocotools prints what Detectron2 then logs again.
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as stack:
+            if self.folder and comm.is_main_process():
+                self._output_dir = str(stack.enter_context(staging(Path(self.folder))))
             return super().evaluate(img_ids)
+
+    def _tasks_from_predictions(self, predictions: list[Record]) -> list[str]:
+        """Of the tasks that the model does, those that every object is labelled for."""
+        objects = self._coco_api.dataset.get("annotations", [])
+        fields = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
+        tasks = super()._tasks_from_predictions(predictions)
+        return [task for task in tasks if all(a.get(fields[task]) for a in objects)]
 
     def _derive_coco_results(self, coco_eval: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
         results = super()._derive_coco_results(coco_eval, *args, **kwargs)

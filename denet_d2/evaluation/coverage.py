@@ -10,7 +10,7 @@ from detectron2.structures import Boxes, ImageList, pairwise_iou
 from detectron2.utils import comm
 from torch import Tensor, nn
 
-from ..data.mappers import Record, boxes_and_classes
+from ..data.labels import Record, boxes_and_classes
 from .matching import scored_objects
 
 IOU_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)

@@ -7,7 +7,7 @@ import numpy as np
 from detectron2.structures import Instances
 from pycocotools import mask
 
-from ..data.mappers import Record, boxes_and_classes
+from ..data.labels import Record, boxes_and_classes
 
 MATCH_IOU = 0.5
 

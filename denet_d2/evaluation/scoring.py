@@ -1,12 +1,12 @@
 """Scoring detections that are already in memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from detectron2.structures import Instances
 
-from ..data.mappers import Record
+from ..data.labels import Record
 from .coco import CocoMetrics
 from .matching import Matches, match
 
@@ -26,15 +26,23 @@ class Scores:
         return self.metrics["AP"] or 0.0
 
 
-def score(records: Sequence[Record], detections: list[Instances], classes: list[str]) -> Scores:
-    evaluator = CocoMetrics.from_records(records, classes)
-    evaluator.reset()
-    evaluator.process(records, [{"instances": found} for found in detections])
-    results = {k: None if math.isnan(v) else v for k, v in evaluator.evaluate()["bbox"].items()}
-    images = [match(record, found) for record, found in zip(records, detections, strict=True)]
+def score(records: Sequence[Record], detections: Iterable[Instances], classes: list[str]) -> Scores:
+    """Detections are taken one image at a time, because masks are large."""
+    evaluator, images = None, []
+    for record, found in zip(records, detections, strict=True):
+        if evaluator is None:
+            shapes = found.has("pred_masks")
+            evaluator = CocoMetrics.from_records(records, classes, shapes, distributed=False)
+            evaluator.reset()
+        evaluator.process([record], [{"instances": found}])
+        images.append(match(record, found))
+    assert evaluator, "There is no image to score"
+    tasks = evaluator.evaluate()
+    results = {key: None if math.isnan(ap) else ap for key, ap in tasks["bbox"].items()}
+    masks = {"APmask": tasks["segm"]["AP"]} if "segm" in tasks else {}
     present = {classes[index] for image in images for index in image.object_classes.tolist()}
     return Scores(
-        {name: results[name] for name in METRICS},
+        {name: results[name] for name in METRICS} | masks,
         # Detectron2 lists the classes only if there are several, and detections.
         {
             name: results.get(f"AP-{name}", results["AP"]) if name in present else None

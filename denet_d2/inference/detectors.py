@@ -8,7 +8,7 @@ import torch
 from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
-from ..data.mappers import Record
+from ..data.labels import Record
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
 from ..modeling.structures import Detections, pad_images, size_tensor

@@ -1,6 +1,7 @@
 """An equivalent model for inference, with batch norm folded into the layer before it."""
 
 import copy
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..modeling.backbone import DecoderStage
-from ..modeling.roi_heads import FCHead
+from ..modeling.roi_heads.fc_head import FCHead, LowRankLinear
 
 
 def _fold(weight: Tensor, bias: Any, norm: Any, transpose: bool = False) -> Any:
@@ -27,11 +28,9 @@ def _fold_decoder_stage(stage: DecoderStage) -> None:
 
 def _fold_fc_head(head: FCHead) -> None:
     head.from_size.weight, _ = _fold(head.from_size.weight, None, head.layers[0])
-    linear: Any = head.from_samples
-    for index, layer in enumerate(list(head.layers)):
-        if isinstance(layer, nn.Linear):
-            linear = layer
-        elif isinstance(layer, nn.BatchNorm1d):
+    for index, (before, layer) in enumerate(pairwise([head.from_samples, *head.layers])):
+        if isinstance(layer, nn.BatchNorm1d):
+            linear: Any = before.up if isinstance(before, LowRankLinear) else before
             linear.weight, linear.bias = _fold(linear.weight, None, layer)
             head.layers[index] = nn.Identity()
 
@@ -46,7 +45,7 @@ def fold(model: nn.Module) -> Any:
         elif isinstance(module, FCHead):
             _fold_fc_head(module)
         elif isinstance(module, Conv2d) and isinstance(
-            module.norm, nn.BatchNorm2d | FrozenBatchNorm2d
+            module.norm, nn.BatchNorm2d | nn.SyncBatchNorm | FrozenBatchNorm2d
         ):
             module.weight, module.bias = _fold(module.weight, module.bias, module.norm)
             module.norm = None

@@ -1,5 +1,6 @@
 """Layers that add and apply ReLU inside the convolution's own kernel: cuDNN's or oneDNN's."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, Bottlenec
 from torch import Tensor, nn
 
 from ..modeling.backbone import DecoderStage
+from . import winograd
 
 onednn = torch.ops.mkldnn
 
@@ -30,28 +32,54 @@ class CudnnConv(nn.Module):
         return convolve(x, self.weight, self.bias, *self.geometry)
 
 
-class OnednnConv(nn.Module):
-    """Like `CudnnConv`. The weights are kept in oneDNN's layout, which saves a copy per call."""
+class _PackedConv:
+    """The weights are kept in oneDNN's layout, which saves a copy per call."""
 
-    def __init__(self, conv: Any, relu: bool) -> None:
-        super().__init__()
-        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        self.bias, self.activation = conv.bias, "relu" if relu else "none"
-        self.weight = conv.weight.detach()
-        self._is_packed = False
+    def __init__(self, weight: Tensor, bias: Tensor | None, geometry: Any, relu: bool) -> None:
+        self.weight, self.bias, self.geometry = weight, bias, geometry
+        self.activation = "relu" if relu else "none"
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if not self._is_packed:
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if not (weight := self.weight).is_mkldnn:
             # The best layout depends on the input. Another size still works, with a copy.
-            self._is_packed = True
-            self.weight = onednn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
+            self.weight = onednn._reorder_convolution_weight(weight, *self.geometry, x.shape)
         arguments = self.weight, self.bias, *self.geometry
         if residual is None:
             return onednn._convolution_pointwise(x, *arguments, self.activation, [], None)
-        # In place, since nothing reads a block's input or shortcut after this.
         return onednn._convolution_pointwise_.binary(
             residual, x, *arguments, "add", None, "relu", [], None
         )
+
+
+class OnednnConv(nn.Module):
+    """Like `CudnnConv`, but it writes over the residual, which nothing reads afterwards."""
+
+    def __init__(self, conv: Any, relu: bool) -> None:
+        super().__init__()
+        self.weight, self.bias, self.relu = conv.weight.detach(), conv.bias, relu
+        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        self._direct = _PackedConv(self.weight, self.bias, self.geometry, relu)
+        is_plain = self.geometry == ((1, 1), (1, 1), (1, 1), 1)
+        self._has_winograd = relu and is_plain and conv.kernel_size == (3, 3)
+
+    @cached_property
+    def _row_convs(self) -> list[_PackedConv]:
+        geometry = (0, 1), *self.geometry[1:]
+        return [
+            _PackedConv(
+                kernel, self.bias if n == winograd.PART_WITH_BIAS else None, geometry, False
+            )
+            for n, kernel in enumerate(winograd.row_kernels(self.weight).contiguous())
+        ]
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if not (self._has_winograd and winograd.pays(x.shape)):
+            return self._direct(x, residual)
+        if residual is None:
+            out = x.new_empty(len(x), *x.shape[2:], len(self.weight)).permute(0, 3, 1, 2)
+        else:
+            out = residual.contiguous(memory_format=torch.channels_last)
+        return winograd.convolve(x, self._row_convs, out, add=residual is not None).relu_()
 
 
 class OnednnUpsampling(nn.Module):

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from ..devices import usable_cores
-from ..errors import UserError
+from ..errors import UserError, attempt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,17 +16,10 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result | UserError]:
     """Results in order, at most `ahead` before the consumer. A UserError stands in for a result."""
-
-    def attempt(item: Item) -> Result | UserError:
-        try:
-            return function(item)
-        except UserError as error:
-            return error
-
     with ThreadPoolExecutor(usable_cores()) as pool:
         pending: deque[Future[Result | UserError]] = deque()
         for item in items:
-            pending.append(pool.submit(attempt, item))
+            pending.append(pool.submit(attempt, function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

@@ -12,9 +12,11 @@ from PIL import Image
 from torch import nn
 
 from ..checkpoint import ModelInfo, load_detector, read_info
+from ..config import require_whole_detector
+from ..data.labels import Record
 from ..data.loaders import inference_batch_size
-from ..data.mappers import InferenceMapper, Record
-from ..errors import UserError
+from ..data.mappers import InferenceMapper
+from ..errors import UserError, unwrap
 from .detectors import Detector, fast_detector
 from .exported import RUNTIMES, load_exported
 from .pipeline import map_ahead
@@ -41,6 +43,10 @@ class Predictor:
         else:
             info = read_info(model_path)
             info.cfg.MODEL.DEVICE = str(device or info.cfg.MODEL.DEVICE)
+            if info.cfg.MODEL.MASK_ON:  # masks are costly, so none is made only to be left out
+                heads = info.cfg.MODEL.ROI_HEADS
+                least = info.threshold if threshold is None else threshold
+                heads.SCORE_THRESH_TEST = max(heads.SCORE_THRESH_TEST, least)
             detector = fast_detector(load_detector(info))
         self._adopt(detector, info, threshold)
 
@@ -52,6 +58,7 @@ class Predictor:
         return predictor
 
     def _adopt(self, detector: Detector, info: ModelInfo, threshold: float | None) -> None:
+        require_whole_detector(info.cfg)
         self.detector, self.model = detector, detector.model
         self.classes, self.trained_on = info.classes, info.trained_on
         self.threshold = info.threshold if threshold is None else threshold
@@ -62,12 +69,7 @@ class Predictor:
         """One `Instances` for one image, and a list of them for a list."""
         if isinstance(images, Source) or not isinstance(images, Iterable):
             return next(self._start([self._prepare(images)]))
-        results = []
-        for result in self.stream(images):
-            if isinstance(result, UserError):
-                raise result
-            results.append(result)
-        return results
+        return list(map(unwrap, self.stream(images)))
 
     def stream(self, images: Iterable[Source]) -> Iterator[Instances | UserError]:
         """Results in order and in flat memory. An unreadable image gives its error."""

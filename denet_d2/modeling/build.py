@@ -4,21 +4,31 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import ResNet, RetinaNet, build_model
+from detectron2.modeling import ResNet, build_model
+from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
 from detectron2.modeling.proposal_generator import StandardRPNHead
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers
+from detectron2.modeling.roi_heads.keypoint_head import KRCNNConvDeconvUpsampleHead
 from torch import Tensor, nn
 
 from ..devices import check_device
+from ..errors import UserError
 
 
 def build_detector(cfg: CfgNode) -> Any:
     check_device(cfg.MODEL.DEVICE)
-    model = build_model(cfg).to(memory_format=torch.channels_last)
-    heads = [m for m in model.modules() if isinstance(m, StandardRPNHead | FastRCNNOutputLayers)]
-    # Under autocast, the stock NMS rejects half-precision scores on a CPU.
-    for head in [*heads, model.head] if isinstance(model, RetinaNet) else heads:
-        head.register_forward_hook(_outputs_in_float32)
+    try:
+        model = build_model(cfg).to(memory_format=torch.channels_last)
+    except KeyError as error:
+        if "registry" not in str(error):
+            raise
+        raise UserError(f"{error.args[0]} Import the module that registers it first.") from None
+    # The stock NMS rejects half-precision scores on a CPU, and the keypoint loss channels last.
+    for module in model.modules():
+        if isinstance(module, StandardRPNHead | FastRCNNOutputLayers | RetinaNetHead):
+            module.register_forward_hook(_outputs_in_float32)
+        elif isinstance(module, KRCNNConvDeconvUpsampleHead):
+            module.score_lowres.register_forward_hook(_outputs_in_float32)
     return model
 
 

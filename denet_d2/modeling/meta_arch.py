@@ -21,8 +21,8 @@ class DeNet(GeneralizedRCNN):
     """A `GeneralizedRCNN` that neither loops over images nor waits for the device.
 
     At test time, images get a black border up to a square of at least `input_size`, so that an
-    image's result does not depend on its batch. With a stock proposal generator or stock ROI
-    heads, the parts talk through Detectron2's interfaces.
+    image's result does not depend on its batch. With any stock part but the backbone, such as a
+    mask head, the parts talk through Detectron2's interfaces.
     """
 
     @configurable
@@ -30,9 +30,11 @@ class DeNet(GeneralizedRCNN):
         super().__init__(**parts)
         self.input_size = input_size
         self.compute_dtype = torch.float32  # that of the weights
-        self.has_cores = isinstance(
-            self.proposal_generator, CornerProposalGenerator
-        ) and isinstance(self.roi_heads, SparseROIHeads)
+        self.has_cores = (
+            isinstance(self.proposal_generator, CornerProposalGenerator)
+            and isinstance(self.roi_heads, SparseROIHeads)
+            and self.roi_heads.boxes_only
+        )
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

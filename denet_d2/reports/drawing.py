@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import numpy as np
 from detectron2.structures import Instances
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 PALETTE = (
     *("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa"),
@@ -46,4 +46,9 @@ def draw_boxes(
 def draw_detections(rgb: np.ndarray, found: Instances, classes: list[str]) -> Image.Image:
     indices, scores = found.pred_classes.tolist(), found.scores.tolist()
     labels = [f"{classes[index]} {score:.2f}" for index, score in zip(indices, scores, strict=True)]
-    return draw_boxes(rgb, found.pred_boxes.tensor.numpy(), [*map(class_color, indices)], labels)
+    colors = [*map(class_color, indices)]
+    if found.has("pred_masks"):
+        rgb = rgb.copy()
+        for mask, color in zip(found.pred_masks.numpy(), colors, strict=True):
+            rgb[mask] = rgb[mask] // 2 + np.array(ImageColor.getrgb(color)) // 2
+    return draw_boxes(rgb, found.pred_boxes.tensor.numpy(), colors, labels)

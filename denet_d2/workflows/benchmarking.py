@@ -1,7 +1,7 @@
 """`denet bench`: our models and Detectron2's, timed in one run."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from ..benchmark import subjects
 from ..benchmark.measures import peak_megabytes, times_ms
 from ..checkpoint import ModelInfo, load_detector, read_info
-from ..config import default_config
+from ..config import default_config, finds_objects_alone
 from ..errors import UserError
 from ..inference import Predictor
 from ..inference.exported import RUNTIMES
@@ -25,13 +25,15 @@ DEFAULT_BATCHES = (1, 8, 32)
 LONGEST_CALL_MS = 4000
 
 
-def _our_subjects(name: str, device: str, seconds: float) -> Iterator[subjects.Subject]:
+def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.Subject]:
     if Path(name).suffix.lower() in RUNTIMES:
         return subjects.ours(name, Predictor(name), None, seconds)
     trained = is_model_file(name)
     info = read_info(name) if trained else ModelInfo(base_config(name), [])
     info.cfg.MODEL.DEVICE = device
     model = load_detector(info).eval() if trained else subjects.untrained(info)
+    if not finds_objects_alone(info.cfg):
+        return [subjects.one_stage(name, info.cfg, model)]
     return subjects.ours(name, Predictor.from_model(model, info), model, seconds)
 
 

@@ -9,7 +9,7 @@ from detectron2.engine import HookBase
 from ..data import load_dataset
 from ..data.shapes import write_shapes
 from ..data.splits import split_to_score
-from ..errors import UserError
+from ..errors import unwrap
 from ..inference import Predictor
 from .evaluation import evaluate
 from .options import TrainingOptions
@@ -28,11 +28,11 @@ def demo(
     if data is None:
         data, options = out / "shapes", TrainingOptions(size=192, minutes=minutes or 1.5)
         write_shapes(data, {"train": 400, "val": 40, "test": 60})
-    train(data, out, options, resume=True, hooks=hooks)
+    dataset = load_dataset(data)
+    train(data, out, options, resume=True, hooks=hooks, dataset=dataset)
     predictor = Predictor(out)
-    _, records = split_to_score(load_dataset(data), None, predictor.trained_on)
+    _, records = split_to_score(dataset, None, predictor.trained_on)
     images = [Path(record["file_name"]) for record in records[:PICTURES]]
     for row in FilePredictor(predictor, out / PICTURES_FOLDER)(images):
-        if isinstance(row, UserError):
-            raise row
-    return evaluate(out, data)
+        unwrap(row)
+    return evaluate(Predictor(out, threshold=0), dataset)

@@ -1,15 +1,14 @@
 """`denet eval`: a model's scores on the current labels."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.structures import Instances
 
-from ..data import load_dataset
+from ..data import Dataset
 from ..data.splits import split_to_score
-from ..errors import UserError
+from ..errors import UserError, unwrap
 from ..evaluation.scoring import score
 from ..inference import Predictor
 
@@ -40,15 +39,15 @@ def _renumber(found: Instances, indices: torch.Tensor) -> Instances:
     return found[found.pred_classes >= 0]
 
 
-def evaluate(
-    model: Path, data: Path, split: str | None = None, device: str | None = None
-) -> dict[str, Any]:
-    """COCO's metrics as plain values. AP is None where there is no object to find."""
-    predictor = Predictor(model, device, threshold=0)
-    dataset = load_dataset(data)
+def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -> dict[str, Any]:
+    """COCO's metrics as plain values, for a predictor of threshold 0.
+
+    AP is None where there is no object to find.
+    """
     split, records = split_to_score(dataset, split, predictor.trained_on)
     indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
     logger.info(f"Scoring {split}: {len(records)} images.")
-    detections = predictor([record["file_name"] for record in records])
-    scores = score(records, [_renumber(found, indices) for found in detections], dataset.classes)
+    results = predictor.stream(record["file_name"] for record in records)
+    detections = (_renumber(unwrap(found), indices) for found in results)
+    scores = score(records, detections, dataset.classes)
     return {"split": split, "images": len(records), **scores.metrics, "per_class": scores.class_ap}

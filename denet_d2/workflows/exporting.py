@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..errors import UserError
 from ..export.agreement import agreement
 from ..export.onnx_graph import to_onnx
 from ..export.openvino_graph import to_openvino
+from ..files import staging
 from ..inference import Predictor
 from ..inference.exported import import_extra, to_inputs
 from ..modeling.meta_arch import runs_on_cores
@@ -62,7 +62,10 @@ def export(
     info.cfg.MODEL.DEVICE = "cpu"
     model = load_detector(info)
     if not runs_on_cores(model):
-        raise UserError("Only DeNet models export. Stock Detectron2 parts have no static shapes.")
+        raise UserError(
+            "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
+            "static shapes."
+        )
     original = Predictor.from_model(model, info)
     side = info.cfg.INPUT.MAX_SIZE_TEST
     if side != model.input_size or side % (model.backbone.size_divisibility or 1):
@@ -89,9 +92,8 @@ def export(
     }
     description = json.dumps(describe(info) | preprocessing)
     graph = to_onnx(model, side)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        draft = Path(folder, out.name)
+    with staging(out.parent) as folder:
+        draft = folder / out.name
         if suffix == ".onnx":
             graph.metadata_props.add(key=METADATA_KEY, value=description)
             draft.write_bytes(graph.SerializeToString())
@@ -100,8 +102,6 @@ def export(
             converted.set_rt_info(description, METADATA_KEY)
             import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)
         _check(original, Predictor(draft), checked, EXACT if suffix == ".onnx" else ROUNDED)
-        for file in list(Path(folder).iterdir()):
-            file.replace(out.with_name(file.name))
     return out
 
 

@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from detectron2.config import CfgNode
+
+from ..config import default_config, override
 from ..errors import UserError
 from ..files import write_atomically
 
-RUN_FILE = "denet_run.json"
+RUN_FILE, CONFIG_FILE = "denet_run.json", "config.yaml"
 # At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
 SIZES = range(96, 4097, 32)
 LENGTH_KEYS = ("SOLVER.EPOCHS", "SOLVER.MAX_ITER")
@@ -37,6 +40,12 @@ class TrainingOptions:
             raise UserError(
                 f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
             )
+
+    def settings(self) -> CfgNode:
+        """The defaults with the overrides, before any model is chosen."""
+        cfg = default_config()
+        override(cfg, self.overrides)
+        return cfg
 
     def arguments(self) -> list[str]:
         """The options as the command line takes them."""

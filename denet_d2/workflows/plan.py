@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from ..checkpoint import read_info
 from ..checkpoint.model_file import is_safetensors, read_description
@@ -15,12 +16,13 @@ from ..config import (
     load_config,
     named_configs,
     override,
+    require_whole_detector,
     set_input_size,
 )
 from ..data.datasets import small_share
-from ..data.mappers import Record
+from ..data.labels import Record
 from ..errors import UserError
-from .options import TrainingOptions
+from .options import CONFIG_FILE, TrainingOptions
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +65,7 @@ def default_size(training: list[Record], device: str | None = None) -> int:
 
 def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     """Choose the model and the input size, which must stay the same if the run is resumed."""
-    given = default_config()
-    override(given, options.overrides)
+    given = options.settings()
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
     is_ours = Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
     model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
@@ -83,21 +84,38 @@ def _use_fine_stride(cfg: CfgNode) -> None:
     denet.SEARCH.MAX_CORNERS = 128
 
 
-def plan(options: TrainingOptions, training: list[Record], num_classes: int, out: Path) -> CfgNode:
+def _keep_model(cfg: CfgNode, saved: Path) -> None:
+    """A run goes on with the model that it began with, whatever would be chosen today."""
+    model = CfgNode(CfgNode.load_yaml_with_base(str(saved))).MODEL
+    for node in ("DENET", "ANCHOR_GENERATOR"):
+        cfg.MODEL[node].merge_from_other_cfg(model[node])
+
+
+def plan(
+    options: TrainingOptions,
+    training: list[Record],
+    num_classes: int,
+    out: Path,
+    continuing: bool = False,
+) -> CfgNode:
     """The config for settled options. Overrides, and a config file's schedule, win."""
     assert options.model and options.size
     cfg = base_config(options.model)
+    require_whole_detector(cfg)
     set_input_size(cfg, options.size)
     images, is_plus = len(training), options.model in named_configs() and "_plus" in options.model
     # An override of the decoder or the stride would not fit the rest of the fine variant.
     own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
-    if is_plus and not own_decoder and small_share(training, options.size) > FINE_STRIDE_FROM:
+    if continuing and options.model in named_configs() and (out / CONFIG_FILE).is_file():
+        _keep_model(cfg, out / CONFIG_FILE)
+    elif is_plus and not own_decoder and small_share(training, options.size) > FINE_STRIDE_FROM:
         logger.info("Many objects are small, so corners are found at stride 4.")
         _use_fine_stride(cfg)
     override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
     if not _is_config_file(options.model):
-        solver.IMS_PER_BATCH = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
+        batch = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
+        solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
         enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
         usual = solver.EPOCHS if options.model in named_configs() else FINE_TUNING_EPOCHS
         solver.EPOCHS = float(max(usual, enough))

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import cv2
 import numpy as np
+from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 
 from ..data.images import read_image
-from ..errors import UserError
+from ..errors import UserError, unwrap
 from ..inference import Predictor
 from ..inference.pipeline import map_ahead
 from ..inference.sources import SourceFile, Video, find_files
@@ -48,12 +49,17 @@ class FilePredictor:
             raise UserError(f"There is no image or video in {', '.join(map(str, sources))}.")
 
     def _row(self, file: SourceFile, found: Instances) -> Row:
-        return {
+        row = {
             "file": str(file.path),
             "boxes": found.pred_boxes.tensor.double().round(decimals=3).tolist(),
             "scores": found.scores.double().round(decimals=6).tolist(),
             "labels": [self.predictor.classes[index] for index in found.pred_classes.tolist()],
         }
+        if found.has("pred_masks"):
+            row["masks"] = [result["segmentation"] for result in instances_to_coco_json(found, 0)]
+        if found.has("pred_keypoints"):
+            row["keypoints"] = found.pred_keypoints.double().round(decimals=3).tolist()
+        return row
 
     def _target(self, file: SourceFile, suffix: str) -> Path | None:
         """Where to draw a file. Files of one name get a number, so that none replaces another."""
@@ -69,9 +75,7 @@ class FilePredictor:
 
     def _images(self, files: Iterable[SourceFile]) -> Iterator[Row | UserError]:
         def finish(job: tuple[SourceFile, Instances | UserError, Path | None]) -> Row:
-            file, found, target = job
-            if isinstance(found, UserError):
-                raise found
+            file, found, target = job[0], unwrap(job[1]), job[2]
             if target:
                 picture = draw_detections(read_image(file.path), found, self.predictor.classes)
                 picture.save(target, quality=90)
@@ -95,9 +99,8 @@ class FilePredictor:
         waiting: deque[np.ndarray] = deque()
         writer = cv2.VideoWriter()
         try:
-            for number, found in enumerate(self.predictor.stream(_remembering(video, waiting))):
-                if isinstance(found, UserError):
-                    raise found
+            results = map(unwrap, self.predictor.stream(_remembering(video, waiting)))
+            for number, found in enumerate(results):
                 frame = waiting.popleft()
                 if target:
                     codec, size = cv2.VideoWriter.fourcc(*"mp4v"), found.image_size[::-1]

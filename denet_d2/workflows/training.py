@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detectron2.engine import HookBase
+from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter
 
 from ..checkpoint import MODEL_FILE, CheckpointStore, read_info
-from ..data import load_dataset
+from ..data import Dataset, load_dataset
 from ..data.datasets import register_split, summarize
 from ..data.fingerprints import fingerprint
 from ..data.splits import training_and_validation
@@ -20,14 +21,13 @@ from ..files import write_atomically
 from ..inference import Predictor
 from ..reports.history import METRICS_FILE, read_history
 from ..reports.page import REPORT_FILE, write_report
-from .options import RUN_FILE, TrainingOptions
+from .options import CONFIG_FILE, RUN_FILE, TrainingOptions
 from .plan import plan, settle
 from .validation import KeepBestModel
 
 logger = logging.getLogger(__name__)
 
 TRAINING_SPLIT = "denet_train_command"
-CONFIG_FILE = "config.yaml"
 
 
 def _protect_other_files(data: Path, out: Path) -> None:
@@ -38,6 +38,13 @@ def _protect_other_files(data: Path, out: Path) -> None:
         raise UserError(f"Training would replace {out / taken[0]}. Give another --out.")
 
 
+def _load_in_turn(data: Path) -> Dataset:
+    """One process on each machine checks the images, and the others find them checked."""
+    first = load_dataset(data) if comm.get_local_rank() == 0 else None
+    comm.synchronize()
+    return first or load_dataset(data)
+
+
 def train(
     data: Path,
     out: Path,
@@ -45,14 +52,16 @@ def train(
     resume: bool = False,
     started: float | None = None,
     hooks: Sequence[HookBase] = (),
-) -> Scores:
-    """Train into `out`, and return the best model's validation scores.
+    dataset: Dataset | None = None,
+) -> Scores | None:
+    """Train into `out`. The first process returns the best model's validation scores.
 
-    `options.minutes` count from `started`, a `time.time()`, or else from now.
+    `options.minutes` count from `started`, a `time.time()`, or else from now. `dataset` is `data`,
+    if it is already loaded.
     """
     started = started or time.time()
     _protect_other_files(data, out)
-    dataset = load_dataset(data)
+    dataset = dataset or _load_in_turn(data)
     store = CheckpointStore(out)
     with store.claim(resume, "--out"):
         continuing = resume and store.has_checkpoints()
@@ -67,7 +76,7 @@ def train(
                 f"its weights, add --model {out}."
             )
         options = settle(options, training)
-        cfg = plan(options, training, len(dataset.classes), out)
+        cfg = plan(options, training, len(dataset.classes), out, continuing)
         size = max(cfg.INPUT.MIN_SIZE_TRAIN)
         for warning in summarize(dataset, size)["warnings"]:
             logger.warning(warning)
@@ -77,20 +86,17 @@ def train(
         limit = TimeLimit(60 * options.minutes, started) if options.minutes else None
         trainer = Trainer(cfg, limit)
         trainer.resume_or_load(resume)
+        validator = KeepBestModel(validation, trained_on)
+        saver = SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD)
+        trainer.register_hooks([StopOnSignal(), saver, validator])
+        if not comm.is_main_process():
+            trainer.train()
+            return None
         options.save(out)
         write_atomically(out / CONFIG_FILE, cfg.dump())
         if not continuing:
             (out / METRICS_FILE).unlink(missing_ok=True)
-        validator = KeepBestModel(validation, trained_on)
-        trainer.register_hooks(
-            [
-                StopOnSignal(),
-                SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD),
-                validator,
-                WriteMetrics([JSONWriter(str(out / METRICS_FILE))]),
-                *hooks,
-            ]
-        )
+        trainer.register_hooks([WriteMetrics([JSONWriter(str(out / METRICS_FILE))]), *hooks])
         trainer.train()
         if validator.best is None:
             raise UserError(

@@ -5,11 +5,13 @@ import time
 from pathlib import Path
 
 from detectron2.engine import HookBase
+from detectron2.utils import comm
 
 from ..checkpoint import MODEL_FILE, ModelInfo, save_model
 from ..checkpoint.model_file import DEFAULT_THRESHOLD
-from ..data.mappers import Record
+from ..data.labels import Record
 from ..data.splits import fixed_order
+from ..errors import unwrap
 from ..evaluation.matching import best_threshold
 from ..evaluation.scoring import Scores, score
 from ..inference import Predictor
@@ -25,7 +27,7 @@ TIME_SHARE = 0.06
 class KeepBestModel(HookBase):
     """Validates at even steps of the run's progress, and saves each model that sets a record.
 
-    `best` holds the saved model's scores.
+    `best` holds the saved model's scores, in the first process.
     """
 
     def __init__(self, records: list[Record], trained_on: frozenset[str]) -> None:
@@ -40,17 +42,17 @@ class KeepBestModel(HookBase):
         trainer, available = self.trainer, len(self.records)
         self.path = Path(trainer.cfg.OUTPUT_DIR, MODEL_FILE)
         self.records = self.records[:MOST_IMAGES]
-        if trainer.time_limit:
-            self._rounds = TIMED_ROUNDS
-            self._fit_into_time_limit()
-        else:
-            trained = trainer.max_iter * trainer.cfg.SOLVER.IMS_PER_BATCH
-            self._rounds = min(max(int(TIME_SHARE * trained / len(self.records)), 2), MOST_ROUNDS)
-        if len(self.records) < available:
-            logger.info(f"To save time, validation uses {len(self.records)} of its images.")
-        if self.path.exists():
-            self.best = self._score(Predictor(self.path, trainer.cfg.MODEL.DEVICE, threshold=0))
         self._round: int | None = None
+        trained = trainer.max_iter * trainer.cfg.SOLVER.IMS_PER_BATCH
+        affordable = min(max(int(TIME_SHARE * trained / len(self.records)), 2), MOST_ROUNDS)
+        self._rounds = TIMED_ROUNDS if trainer.time_limit else affordable
+        if comm.is_main_process():
+            if trainer.time_limit:
+                self._fit_into_time_limit()
+            if len(self.records) < available:
+                logger.info(f"To save time, validation uses {len(self.records)} of its images.")
+            if self.path.exists():
+                self.best = self._score(Predictor(self.path, trainer.cfg.MODEL.DEVICE, threshold=0))
 
     def _fit_into_time_limit(self) -> None:
         limit, predictor = self.trainer.time_limit, self._predictor()
@@ -75,12 +77,19 @@ class KeepBestModel(HookBase):
         return Predictor.from_model(trainer.model, ModelInfo(trainer.cfg, trainer.classes, 0))
 
     def _score(self, predictor: Predictor) -> Scores:
-        detections = predictor([record["file_name"] for record in self.records])
-        return score(self.records, detections, predictor.classes)
+        detections = predictor.stream(record["file_name"] for record in self.records)
+        return score(self.records, map(unwrap, detections), predictor.classes)
 
     def before_step(self) -> None:
         if self._round is None:
-            self._round = int(self.trainer.progress * self._rounds)
+            trainer = self.trainer
+            self._round = int(trainer.progress * self._rounds)
+            # The run may have stopped between the checkpoint of a round and its model file.
+            if trainer.steps_done and (
+                trainer.time_limit
+                or int((trainer.steps_done - 1) / trainer.max_iter * self._rounds) != self._round
+            ):
+                self.validate()
 
     def after_step(self) -> None:
         reached = int(self.trainer.progress * self._rounds)
@@ -93,21 +102,27 @@ class KeepBestModel(HookBase):
             self.validate()
 
     def validate(self) -> None:
-        trainer, start = self.trainer, time.time()
+        """All processes call it, and the first one scores."""
+        trainer = self.trainer
         trainer.read_losses()
+        record = self._new_record() if comm.is_main_process() else None
+        if comm.all_gather(record is not None)[0] and not trainer.finished:
+            trainer.save_checkpoint()  # a model with no checkpoint could not be resumed
+        if record:
+            self.best, threshold = record, best_threshold(record.images) or DEFAULT_THRESHOLD
+            info = ModelInfo(trainer.cfg, trainer.classes, threshold, self.trained_on)
+            save_model(self.path, trainer.model, info)
+
+    def _new_record(self) -> Scores | None:
+        trainer, start = self.trainer, time.time()
         scores = self._score(self._predictor())
         self._reserve(time.time() - start)
         ap50 = scores.metrics["AP50"] or 0.0
         trainer.storage.put_scalars(AP=scores.ap, AP50=ap50, smoothing_hint=False)
         # Of two models that score alike, the one that has trained longer is kept.
-        record = self.best is None or round(scores.ap, 1) >= round(self.best.ap, 1)
+        is_record = self.best is None or round(scores.ap, 1) >= round(self.best.ap, 1)
         logger.info(
             f"Epoch {trainer.epoch:.1f}: AP {scores.ap:.1f}, AP50 {ap50:.1f}"
-            + (" (best so far)" if record else "")
+            + (" (best so far)" if is_record else "")
         )
-        if record:
-            if not trainer.finished:
-                trainer.save_checkpoint()  # a model with no checkpoint could not be resumed
-            self.best, threshold = scores, best_threshold(scores.images) or DEFAULT_THRESHOLD
-            info = ModelInfo(trainer.cfg, trainer.classes, threshold, self.trained_on)
-            save_model(self.path, trainer.model, info)
+        return scores if is_record else None

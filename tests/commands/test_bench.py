@@ -33,3 +33,15 @@ def test_memory_and_arithmetic_are_counted():
     assert measures.gigaflops(lambda: left @ right) == 0.02
     peak = measures.peak_megabytes(lambda: [(left @ right).sum() for _ in range(3)], left.device)
     assert peak == pytest.approx(4, abs=0.1)
+
+
+def test_bench_times_the_models_on_stored_proposals(denet, tmp_path):
+    configs = [tmp_path / f"{name}_r18_coco.yaml" for name in ("rcnn", "fast_rcnn")]
+    for config in configs:
+        small = "INPUT: {MAX_SIZE_TEST: 64}\nDATASETS: {PRECOMPUTED_PROPOSAL_TOPK_TEST: 4}"
+        config.write_text(f"_BASE_: {CONFIGS}/baselines/{config.name}\n{small}")
+    output = denet("bench", *configs, "--batch", 1, "--seconds", 0, "--no-peers", "--json")[1]
+    rcnn, fast = json.loads(output)
+    # ResNet-18 takes 1.81 G multiply-adds at 224 pixels.
+    assert rcnn["gflops"] == pytest.approx(4 * 2 * 1.81 * (128 / 224) ** 2, rel=0.01)
+    assert 0 < fast["gflops"] < rcnn["gflops"] / 4

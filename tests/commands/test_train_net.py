@@ -7,9 +7,7 @@ import sys
 
 import torch
 import torchvision
-from small import NARROW, ROOT
-
-TINY_INPUT = ["INPUT.MIN_SIZE_TRAIN", "(64,)", "INPUT.MAX_SIZE_TEST", "64"]
+from small import NARROW, ROOT, TINY_INPUT
 
 
 def train_net(*args, **variables):

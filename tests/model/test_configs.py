@@ -20,7 +20,9 @@ def test_every_config_builds_with_its_own_weights_and_folder(path):
     assert f"output/{path.stem}" == cfg.OUTPUT_DIR
     assert f"resnet{cfg.MODEL.RESNETS.DEPTH}." in cfg.MODEL.WEIGHTS
     assert str(cfg.MODEL.RESNETS.DEPTH) in path.stem
-    assert (20 if path.stem.endswith("voc") else 80) == cfg.MODEL.ROI_HEADS.NUM_CLASSES
+    assert (
+        20 if "voc" in path.stem else 1 if "keypoint" in path.stem else 80
+    ) == cfg.MODEL.ROI_HEADS.NUM_CLASSES
     assert type(weightless(path)).__name__ == cfg.MODEL.META_ARCHITECTURE
 
 
@@ -50,6 +52,13 @@ def test_anchors_follow_the_input_size():
     cfg = load_config(named_configs()["faster_rcnn_r50_800"])
     set_input_size(cfg, 400)
     assert cfg.MODEL.ANCHOR_GENERATOR.SIZES == [[16], [32], [64], [128], [256]]
+
+
+def test_retinanets_anchors_reach_further_down_but_keep_to_their_strides():
+    cfg = load_config(named_configs()["retinanet_r18"])
+    before = cfg.MODEL.ANCHOR_GENERATOR.SIZES
+    set_input_size(cfg, 256)
+    assert [pytest.approx([10, 20, 40]), *before[1:]] == cfg.MODEL.ANCHOR_GENERATOR.SIZES
 
 
 def test_a_whole_number_sets_a_float():

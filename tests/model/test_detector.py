@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from denet_d2.inference.folding import fold
 from denet_d2.modeling.build import build_detector
 
-OURS = ["denet34", "denet34_skip", "denet34_wide", "denet18_plus"]
+OURS = ["denet34", "denet34_skip", "denet34_wide", "denet18_plus", "denet34_focal", "denet18_fpn"]
 STOCK = ["faster_rcnn_r18", "retinanet_r18"]
 DEVICES = [
     "cpu",

@@ -3,12 +3,17 @@
 import contextlib
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from small import assert_same_detections, lively_model, sample, small_config
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from small import SLIM, assert_same_detections, lively_model, sample, small_config
 
+from denet_d2.data.labels import to_proposals
 from denet_d2.engine.compilation import should_compile, static_parts
+from denet_d2.inference import winograd
 from denet_d2.inference.cuda_graphs import GraphedCore
 from denet_d2.inference.detectors import (
     StaticDetector,
@@ -18,7 +23,7 @@ from denet_d2.inference.detectors import (
     to_half,
 )
 from denet_d2.inference.folding import fold
-from denet_d2.inference.fusion import CudnnConv, fuse
+from denet_d2.inference.fusion import CudnnConv, OnednnConv, fuse
 from denet_d2.modeling.build import build_detector
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -172,3 +177,31 @@ def test_the_static_parts_compile_whole_and_copies_leave_the_compiler_behind():
     assert len(graphs) == 3
     assert not should_compile("auto", torch.device("cpu"), 10**6, 0)
     assert not should_compile("auto", torch.device("cuda"), 100, 60)
+
+
+@pytest.mark.parametrize("threshold", ["0", "1"], ids=["some", "none"])
+@pytest.mark.parametrize("name", ["denet18_mask", "corner_keypoint_r18", "denet18_svd", "rcnn_r18"])
+@torch.no_grad()
+def test_the_fast_detector_serves_hybrids_however_much_they_find(name, threshold):
+    few = "MODEL.ROI_HEADS.SCORE_THRESH_TEST", threshold, "TEST.DETECTIONS_PER_IMAGE", "3"
+    model = lively_model(small_config(name, *SLIM, *few))
+    rows = np.array([[4.0, 4, 30, 40, 0], [10, 20, 38, 60, 0]])[: 2 * (threshold == "0")]
+    batch = [x | {"proposals": to_proposals(rows, x["image"])} for x in batch_of(1)]
+    fast, plain = (run(batch)[0]["instances"] for run in (fast_detector(model), model))
+    assert len(fast) == len(plain) == 3 * (threshold == "0")
+    assert set(fast.get_fields()) == set(plain.get_fields())
+    torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)
+
+
+@given(st.integers(1, 3), st.integers(10, 16), st.integers(10, 14), st.booleans())
+@settings(max_examples=20)
+@torch.no_grad()
+def test_winograds_convolution_is_the_plain_one(batch, height, width, has_residual):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(128, 24, 3, padding=1), torch.randn(batch, 128, height, width)
+    residual = torch.randn(batch, 24, height, width) if has_residual else None
+    expected = F.relu(conv(x) + (residual if has_residual else 0))
+    assert winograd.pays(x.shape)
+    torch.testing.assert_close(
+        OnednnConv(conv, relu=True)(x, residual), expected, atol=2e-5, rtol=0
+    )

@@ -16,11 +16,13 @@ from denet_d2.modeling.roi_heads import (
     BoxGrid,
     ContextGrid,
     DetectionSelector,
+    FocalPredictor,
     GroundTruthRoISampler,
     JitteredRoISampler,
     QualityPredictor,
     SoftmaxPredictor,
 )
+from denet_d2.modeling.roi_heads.fc_head import LowRankLinear
 from denet_d2.modeling.roi_heads.grids import sample
 from denet_d2.modeling.roi_heads.predictors import Predictions
 from denet_d2.modeling.structures import RoIs, Targets
@@ -150,3 +152,31 @@ def test_selection_agrees_with_torchvisions_nms(seed, candidates, most):
         )[:most]
         assert found.pred_boxes.tensor.equal(boxes[image, rois[kept]])
         assert found.pred_classes.equal(classes[kept])
+
+
+def test_the_focal_loss_is_retinanets():
+    torch.manual_seed(0)
+    predictor, rois = FocalPredictor(4, 3, 1, 1), torch.tensor([[[0.0, 0, 9, 9], [20, 20, 30, 30]]])
+    untrained = predictor(torch.randn(1, 2, 4), rois, {}, None)
+    torch.testing.assert_close(
+        predictor.scores(untrained, None), torch.full((1, 2, 3), 0.01), atol=1e-4, rtol=0
+    )
+    logits = torch.randn(1, 2, 3)
+    losses = predictor.losses(
+        untrained._replace(logits=logits), Targets(rois[:, :1], torch.tensor([[2]]))
+    )
+    *wrong, right = logits.sigmoid().flatten()[[0, 1, 3, 4, 5, 2]]
+    expected = -0.25 * (1 - right) ** 2 * right.log() - sum(
+        0.75 * p**2 * (1 - p).log() for p in wrong
+    )
+    torch.testing.assert_close(losses["loss_cls"], expected)
+
+
+def test_a_low_rank_layer_loses_only_the_smallest_singular_values():
+    torch.manual_seed(0)
+    weight, layer = torch.randn(20, 30), LowRankLinear(30, 20, 5)
+    layer.load_state_dict(layer.factors_of(weight))
+    lost = torch.linalg.eigvalsh(weight @ weight.T)[:-5].sum()
+    torch.testing.assert_close(
+        (layer(torch.eye(30)).T - weight).square().sum(), lost, rtol=1e-4, atol=0
+    )

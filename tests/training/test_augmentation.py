@@ -1,11 +1,15 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
+import torch
 from detectron2.data.transforms import ResizeShortestEdge
 from detectron2.structures import BoxMode
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
+from pycocotools import mask as rle
 from small import small_config
 
 from denet_d2.data import InferenceMapper, TrainingMapper
@@ -95,3 +99,49 @@ def test_a_large_photo_is_decoded_once(tmp_path):
     first = mapper(record, np.random.default_rng(0))["image"]
     (tmp_path / "a.jpg").unlink()
     assert mapper(record, np.random.default_rng(0))["image"].equal(first)
+
+
+def white_triangle(path, encoded):
+    corners = np.array([[40, 20], [150, 50], [60, 100]])
+    pixels = cv2.fillPoly(np.zeros((120, 200, 3), np.uint8), [corners], (255, 255, 255))
+    Image.fromarray(pixels).save(path)
+    mask = rle.encode(np.asfortranarray(pixels[..., 0] // 255))
+    annotation = {"bbox": [40, 20, 151, 101], "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0}
+    annotation["segmentation"] = mask if encoded else [(corners + 0.5).flatten().tolist(), [1, 2]]
+    annotation["keypoints"] = [45, 25, 2, 140, 50, 2, 70, 70, 0]
+    return {
+        "file_name": str(path),
+        "width": 200,
+        "height": 120,
+        "annotations": [annotation],
+        "proposal_boxes": np.array([[40.0, 20, 111, 81]]),
+        "proposal_objectness_logits": np.array([3.0]),
+        "proposal_bbox_mode": BoxMode.XYWH_ABS,
+    }
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_masks_keypoints_and_proposals_follow_their_pixels(tmp_path, encoded):
+    record = white_triangle(tmp_path / "a.png", encoded)
+    mapper = TrainingMapper.from_config(
+        small_config("denet18_mask", "INPUT.AUGMENT.COLOR", "0", size=128)
+    )
+    mapper, whole = replace(mapper, mirrored_keypoints=(1, 0, 2), proposals=5), 0
+    for seed in range(30):
+        inputs = mapper(record, np.random.default_rng(seed))
+        white, truth = inputs["image"][0] > 127, inputs["instances"]
+        (mask,) = truth.gt_masks.crop_and_resize(torch.tensor([[0.0, 0, 128, 128]]), 128)
+        assert (mask & white).sum() / (mask | white).sum() > 0.9
+        torch.testing.assert_close(inputs["proposals"].proposal_boxes.tensor, truth.gt_boxes.tensor)
+        ((left, right, unlabelled),) = truth.gt_keypoints.tensor
+        assert not unlabelled.any()
+        assert all(white[int(y), int(x)] for x, y, seen in (left, right) if seen)
+        if left[2] and right[2]:
+            whole += 1
+            assert left[0] < right[0]
+    assert 10 < whole < 30
+
+
+def test_stored_proposals_follow_the_test_size(tmp_path):
+    inputs = InferenceMapper(100, 100, "RGB", 5)(white_triangle(tmp_path / "a.png", False))
+    assert inputs["proposals"].proposal_boxes.tensor.tolist() == [[20, 10, 75.5, 50.5]]

@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from small import detections, small_config
 
 from denet_d2.data import load_dataset, register_dataset
-from denet_d2.data.mappers import boxes_and_classes
+from denet_d2.data.labels import boxes_and_classes
 from denet_d2.evaluation import CocoMetrics, evaluate_datasets
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
 from denet_d2.evaluation.scoring import score

@@ -1,32 +1,22 @@
 import os
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from detectron2.engine.hooks import CallbackHook
-from detectron2.utils import comm
-from small import small_config
+from trainers import build_trainer
 
 from denet_d2.checkpoint import CheckpointStore
 from denet_d2.config import load_config
-from denet_d2.data import loaders, register_dataset
+from denet_d2.data import loaders
+from denet_d2.data.labels import training_input
 from denet_d2.data.loaders import TrainingSamples
-from denet_d2.engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, memory, schedule
+from denet_d2.engine import TimeLimit, memory, schedule
 from denet_d2.engine.optimizer import build_optimizer
 from denet_d2.engine.schedule import base_rate, rate_factor, total_steps
 from denet_d2.errors import UserError
-from denet_d2.evaluation import evaluate_datasets
-
-
-def build_trainer(data, out, *overrides, name="denet18_plus", resume=False, limit=None):
-    register_dataset("shapes", data)
-    datasets = "DATASETS.TRAIN", "('shapes_train',)", "DATASETS.TEST", "('shapes_test',)"
-    short = "SOLVER.MAX_ITER", "4", "SOLVER.IMS_PER_BATCH", "4", "OUTPUT_DIR", str(out)
-    trainer = Trainer(small_config(name, *datasets, *short, *overrides), limit)
-    trainer.register_hooks([StopOnSignal(), SaveCheckpoints(0)])
-    trainer.resume_or_load(resume)
-    return trainer
 
 
 def test_the_papers_schedule_is_in_epochs_and_a_given_length_scales_it():
@@ -60,12 +50,13 @@ def test_a_time_limit_keeps_its_reserve_and_continues_with_what_was_left(monkeyp
 
 
 def test_each_epoch_has_every_image_once_in_a_new_order():
-    samples = TrainingSamples([{"id": n} for n in range(9)], lambda record, rng: record["id"], 0)
+    mapper = SimpleNamespace(draw=lambda record, rng: record["id"])
+    samples = TrainingSamples([{"id": n} for n in range(9)], mapper, 0)
     first, second = np.reshape([samples[position] for position in range(18)], (2, 9)).tolist()
     assert sorted(first) == sorted(second) == list(range(9)) and first != second
 
 
-@pytest.mark.parametrize("name", ["denet34_skip", "denet18_plus"])
+@pytest.mark.parametrize("name", ["denet34_skip", "denet18_plus", "retinanet_r18"])
 def test_a_stopped_run_resumes_to_the_same_weights(shapes, tmp_path, name):
     (tmp_path / "whole").mkdir()
     whole = build_trainer(shapes, tmp_path / "whole", name=name)
@@ -96,57 +87,12 @@ def test_resuming_takes_more_steps_but_no_other_model(shapes, tmp_path):
     assert (longer.start_iter, longer.steps_done) == (1, 2)
 
 
-def gradients_of_one_step(data, out, per_pass):
-    """With fixed RoIs and batch norm, the paper's gradient is the mean of its images'."""
-    one_step = "SOLVER.MAX_ITER", "1", "SOLVER.IMS_PER_BATCH", "6", "SOLVER.IMS_PER_PASS", per_pass
-    trainer = build_trainer(data, out, *one_step, name="denet34_skip")
-    for parameter in trainer.model.parameters():
-        parameter.data += 0.01 * torch.randn_like(parameter)
-    for module in trainer.model.modules():
-        module.training = not isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
-    rois = torch.tensor([[[4.0, 4, 30, 30], [20, 10, 44, 30]]])
-    trainer.model.roi_heads.roi_sampler.forward = lambda _, __, sizes: rois.expand(len(sizes), 2, 4)
-    trainer.train()
-    return trainer, torch.cat(
-        [parameter.grad.flatten() for parameter in trainer.model.parameters()]
-    )
-
-
-def assert_close_gradients(actual, expected):
-    assert (actual - expected).norm() < 1e-3 * expected.norm()
-
-
-def test_accumulation_gives_the_gradient_of_the_whole_batch(shapes, tmp_path):
-    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
-    assert_close_gradients(gradients_of_one_step(shapes, tmp_path, "2")[1], whole)
-
-
-def replica(rank, data, out):
-    torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", f"file://{out}/store", rank=rank, world_size=2)
-    comm._LOCAL_PROCESS_GROUP = torch.distributed.group.WORLD
-    trainer, gradients = gradients_of_one_step(data, out, "2")
-    torch.save(gradients, out / f"gradients{rank}")
-    evaluate_datasets(trainer.cfg, trainer.model)
-    torch.distributed.destroy_process_group()
-
-
-def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(shapes, tmp_path):
-    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
-    torch.multiprocessing.spawn(replica, (shapes, tmp_path), nprocs=2)
-    first, second = (torch.load(tmp_path / f"gradients{rank}") for rank in (0, 1))
-    assert first.equal(second)
-    assert_close_gradients(first, whole)
-    scored = torch.load(tmp_path / "inference/shapes_test/instances_predictions.pth")
-    assert sorted(image["image_id"] for image in scored) == [f"test{n:04d}" for n in range(5)]
-
-
 def test_workers_give_the_same_batches_as_the_main_process(shapes, tmp_path, monkeypatch):
     trainer = build_trainer(shapes, tmp_path, "DATALOADER.NUM_WORKERS", "2")
     monkeypatch.setattr(loaders, "usable_cores", lambda: 1000)
     batches = loaders.training_batches(trainer.cfg, trainer.samples, step=3)
     for position, sample in enumerate([*next(batches), *next(batches)], 12):
-        expected = trainer.samples[position]
+        expected = training_input(*trainer.samples[position])
         assert sample["image"].is_shared() and sample["image"].equal(expected["image"])
         assert sample["instances"].gt_boxes.tensor.equal(expected["instances"].gt_boxes.tensor)
 
@@ -164,7 +110,7 @@ def test_an_overflow_in_the_first_step_leaves_sgd_without_momentum():
 
 def test_passes_shrink_with_the_free_memory(shapes, tmp_path, monkeypatch):
     trainer, fitting = build_trainer(shapes, tmp_path), []
-    probe = [trainer.samples[0], trainer.samples[1]]
+    probe = [training_input(*trainer.samples[position]) for position in (0, 1)]
     for megabytes in (1, 400, 100_000):
         monkeypatch.setattr(memory, "free_memory", lambda device, size=megabytes: size * 1e6)
         fitting.append(memory.images_that_fit(trainer.model, probe, trainer.autocast()))

@@ -1,22 +1,15 @@
 """Checks samples against their images and turns them into Detectron2 dataset dicts."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from detectron2.structures import BoxMode
 
 from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.image_check import Size, check_images
 from denet_d2.data.datasets.records import Sample
 from denet_d2.data.datasets.tree import stem_of
-from denet_d2.data.images import read_reduced
-from denet_d2.errors import UserError
 
 MAX_BOXES_PER_IMAGE = 20_000
-# One task per image would hold a future for each, and spend longer on it than on a small image.
-_IMAGES_PER_TASK = 16
-
-Size = tuple[int, int]
 
 
 def to_dicts(
@@ -35,7 +28,7 @@ def to_dicts(
             findings.raise_faults("Cut such images into tiles. The images were not checked.")
     sizes = {s.image: s.size for s in samples.values() if trust_sizes and s.size}
     unknown = dict.fromkeys(s.image for s in samples.values() if s.image not in sizes)
-    sizes |= _decode_all(list(unknown), findings)
+    sizes |= check_images(list(unknown), findings)
     class_ids = {name: index for index, name in enumerate(classes)}
     records = {
         key: _record(sample, sizes[sample.image], class_ids, findings)
@@ -46,29 +39,6 @@ def to_dicts(
         name: _with_unique_ids([records[id(s)] for s in split if id(s) in records], name, findings)
         for name, split in splits.items()
     }
-
-
-def _decode_all(images: list[str], findings: Findings) -> dict[str, Size]:
-    def decode(batch: list[str]) -> dict[str, Size | str]:
-        results: dict[str, Size | str] = {}
-        for image in batch:
-            try:
-                # The smallest scale still reads every byte, so truncation shows.
-                results[image] = read_reduced(image, 1)[1]
-            except UserError as error:
-                results[image] = str(error).removeprefix(f"{image}: ")
-        return results
-
-    batches = [images[i : i + _IMAGES_PER_TASK] for i in range(0, len(images), _IMAGES_PER_TASK)]
-    sizes = {}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for results in pool.map(decode, batches):
-            for image, result in results.items():
-                if isinstance(result, str):
-                    findings.fault(image, result)
-                else:
-                    sizes[image] = result
-    return sizes
 
 
 def _record(

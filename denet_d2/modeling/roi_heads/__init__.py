@@ -1,7 +1,7 @@
 from .fc_head import FCHead
 from .grids import BoxGrid, ContextGrid
 from .level_sum import LevelSum
-from .predictors import QualityPredictor, SoftmaxPredictor
+from .predictors import FocalPredictor, QualityPredictor, SoftmaxPredictor
 from .samplers import GroundTruthRoISampler, JitteredRoISampler
 from .selection import DetectionSelector
 from .sparse import SparseROIHeads
@@ -11,6 +11,7 @@ __all__ = [
     "ContextGrid",
     "DetectionSelector",
     "FCHead",
+    "FocalPredictor",
     "GroundTruthRoISampler",
     "JitteredRoISampler",
     "LevelSum",

@@ -3,21 +3,50 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from fvcore.nn.weight_init import c2_msra_fill
 from torch import Tensor, nn
 
 
-class FCHead(nn.Module):
-    """Linear layers of the widths `dims`, each followed by batch norm and ReLU."""
+class LowRankLinear(nn.Module):
+    """A linear layer as the product of two thin ones: Fast R-CNN's truncated SVD."""
 
-    def __init__(self, in_features: int, dims: Sequence[int]) -> None:
+    def __init__(self, in_features: int, out_features: int, rank: int) -> None:
+        super().__init__()
+        self.down = nn.Linear(in_features, rank, bias=False)
+        self.up = nn.Linear(rank, out_features, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.up(self.down(x))
+
+    def factors_of(self, weight: Tensor) -> dict[str, Tensor]:
+        """The state that comes closest to a full layer's `weight`."""
+        rank = self.down.out_features
+        left, values, right = torch.linalg.svd(weight.float(), full_matrices=False)
+        root = values[:rank].sqrt()
+        return {"down.weight": root[:, None] * right[:rank], "up.weight": left[:, :rank] * root}
+
+
+def _linear(in_features: int, out_features: int, rank: int) -> nn.Module:
+    if 0 < rank * (in_features + out_features) < in_features * out_features:
+        return LowRankLinear(in_features, out_features, rank)
+    return nn.Linear(in_features, out_features, bias=False)
+
+
+class FCHead(nn.Module):
+    """Linear layers of the widths `dims`, each followed by batch norm and ReLU.
+
+    With a `rank`, each layer that becomes smaller by it is a `LowRankLinear`.
+    """
+
+    def __init__(self, in_features: int, dims: Sequence[int], rank: int = 0) -> None:
         super().__init__()
         # One layer in two parts, which spares a copy of the samples and keeps their rows aligned.
-        self.from_samples = nn.Linear(in_features, dims[0], bias=False)
+        self.from_samples = _linear(in_features, dims[0], rank)
         self.from_size = nn.Linear(2, dims[0], bias=False)
         self.layers = nn.Sequential(nn.BatchNorm1d(dims[0]), nn.ReLU(inplace=True))
         for before, after in pairwise(dims):
-            self.layers.append(nn.Linear(before, after, bias=False))
+            self.layers.append(_linear(before, after, rank))
             self.layers.extend([nn.BatchNorm1d(after), nn.ReLU(inplace=True)])
         for layer in self.modules():
             if isinstance(layer, nn.Linear):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from fvcore.nn import sigmoid_focal_loss
 from torch import Tensor, nn
 
 from ..boxes import center, extent, generalized_iou, iou
@@ -69,18 +70,38 @@ class SoftmaxPredictor(nn.Module):
         overlap, truth, classes = match(rois, targets)
         foreground = overlap > FOREGROUND_IOU
         labels = torch.where(foreground, classes, self.num_classes)
-        class_loss = F.cross_entropy(predictions.logits.flatten(0, 1), labels.flatten())
+        class_loss = self._class_loss(predictions.logits.flatten(0, 1), labels.flatten())
         shift, growth = (center(truth) - center(rois)) / _sides(rois), _sides(truth) / _sides(rois)
         wanted = torch.cat([shift, growth.log()], -1)
         errors = F.smooth_l1_loss(predictions.deltas, wanted, reduction="none").sum(-1)
         class_weight, box_weight = self.loss_weights
         return {
-            "loss_cls": class_weight * class_loss / math.log(self.num_classes + 1),
+            "loss_cls": class_weight * class_loss,
             "loss_box_reg": box_weight * (errors * foreground).mean(),
         }
 
+    def _class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits, labels) / math.log(self.num_classes + 1)
+
     def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
         return predictions.logits.softmax(-1)[..., :-1]
+
+
+class FocalPredictor(SoftmaxPredictor):
+    """The paper's, with RetinaNet's sigmoids and focal loss in place of the softmax."""
+
+    def __init__(
+        self, hidden: int, num_classes: int, class_weight: float, box_weight: float
+    ) -> None:
+        super().__init__(hidden, num_classes, class_weight, box_weight)
+        self.class_logits = start_at(nn.Linear(hidden, num_classes), -4.6)
+
+    def _class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        wanted = (labels[:, None] == torch.arange(self.num_classes, device=labels.device)).float()
+        return sigmoid_focal_loss(logits, wanted, 0.25, 2, "sum") / wanted.sum().clamp(min=1)
+
+    def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
+        return predictions.logits.sigmoid()
 
 
 class QualityPredictor(nn.Module):
@@ -99,7 +120,7 @@ class QualityPredictor(nn.Module):
         stride: int,
     ) -> None:
         super().__init__()
-        self.stride = stride
+        self.num_classes, self.stride = num_classes, stride
         self.loss_weights = class_weight, box_weight
         self.class_logits = start_at(nn.Linear(hidden, num_classes), -4.6)
         self.class_map = LevelSum(channels, num_classes)

@@ -4,7 +4,8 @@ from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.modeling.matcher import Matcher
 from detectron2.structures import ImageList, Instances
 from fvcore.nn.weight_init import c2_msra_fill
 from torch import Tensor, nn
@@ -17,17 +18,26 @@ from ..structures import Detections, RoIs, Targets, size_tensor
 from .fc_head import FCHead
 from .grids import BoxGrid, ContextGrid, Grid, sample
 from .level_sum import LevelSum
-from .predictors import Predictions, QualityPredictor, SoftmaxPredictor
+from .predictors import (
+    FOREGROUND_IOU,
+    FocalPredictor,
+    Predictions,
+    QualityPredictor,
+    SoftmaxPredictor,
+)
 from .samplers import ROI_SAMPLERS
 from .selection import DetectionSelector
 
+LEAST_VALUES = {"GRID_SIZE": 3, "ROIS_PER_IMAGE": 2, "NMS_CANDIDATES": 1, "SVD_RANK": 0}
+
 
 @ROI_HEADS_REGISTRY.register()
-class SparseROIHeads(nn.Module):
+class SparseROIHeads(StandardROIHeads):
     """Classifies each RoI from a grid of nearest-neighbour samples, in place of ROIAlign.
 
     `losses` and `detect` are the batched cores, and `forward` is Detectron2's interface.
-    `projection` turns the backbone's outputs into the sampling map.
+    `projection` turns the backbone's outputs into the sampling map. `stock` are the arguments of
+    `StandardROIHeads` for its mask and keypoint heads, and for the choice of their training RoIs.
     """
 
     @configurable
@@ -40,8 +50,21 @@ class SparseROIHeads(nn.Module):
         fc_head: FCHead,
         predictor: SoftmaxPredictor | QualityPredictor,
         selector: DetectionSelector,
+        **stock: Any,
     ) -> None:
-        super().__init__()
+        defaults = {
+            "num_classes": predictor.num_classes,
+            "batch_size_per_image": 512,
+            "positive_fraction": 0.25,
+            "proposal_matcher": Matcher([FOREGROUND_IOU], [0, 1]),
+        }
+        super().__init__(
+            box_in_features=[],
+            box_pooler=None,
+            box_head=None,
+            box_predictor=None,
+            **defaults | stock,
+        )
         self.projection = projection
         self.roi_sampler = roi_sampler
         self.grid = grid
@@ -50,15 +73,22 @@ class SparseROIHeads(nn.Module):
         self.selector = selector
 
     @classmethod
+    def _init_box_head(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        return {}
+
+    @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         head, stride, stock = cfg.MODEL.DENET.HEAD, cfg.MODEL.DENET.STRIDE, cfg.MODEL.ROI_HEADS
-        for key, least in {"GRID_SIZE": 3, "ROIS_PER_IMAGE": 2, "NMS_CANDIDATES": 1}.items():
+        for key, least in LEAST_VALUES.items():
             if head[key] < least:
                 raise UserError(f"MODEL.DENET.HEAD.{key} must be at least {least}.")
         if not head.FC_DIMS:
             raise UserError("MODEL.DENET.HEAD.FC_DIMS must name at least one layer.")
-        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
-            raise UserError("SparseROIHeads predicts boxes only: turn off MASK_ON and KEYPOINT_ON.")
+        if (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON) and {*stock.IN_FEATURES} - {*input_shape}:
+            raise UserError(
+                "Masks and keypoints are pooled from MODEL.ROI_HEADS.IN_FEATURES, which must be "
+                f"among {list(input_shape)}."
+            )
         names = [feature_with_stride(input_shape, s) for s in (stride, *head.CONTEXT_STRIDES)]
         channels = {name: input_shape[name].channels for name in names}
         projection = LevelSum(channels, head.FEATURES)
@@ -71,14 +101,16 @@ class SparseROIHeads(nn.Module):
         common = head.FC_DIMS[-1], stock.NUM_CLASSES, head.CLASS_LOSS_WEIGHT, head.BOX_LOSS_WEIGHT
         predictors = {
             "SoftmaxPredictor": lambda: SoftmaxPredictor(*common),
+            "FocalPredictor": lambda: FocalPredictor(*common),
             "QualityPredictor": lambda: QualityPredictor(*common, channels, stride),
         }
         roi_sampler = choose(ROI_SAMPLERS, head.ROI_SAMPLER, "MODEL.DENET.HEAD.ROI_SAMPLER")
         return {
+            **super().from_config(cfg, input_shape),
             "projection": projection,
             "roi_sampler": roi_sampler(head.ROIS_PER_IMAGE),
             "grid": choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")(),
-            "fc_head": FCHead(head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS),
+            "fc_head": FCHead(head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS, head.SVD_RANK),
             "predictor": choose(predictors, head.PREDICTOR, "MODEL.DENET.HEAD.PREDICTOR")(),
             "selector": DetectionSelector(
                 stock.SCORE_THRESH_TEST,
@@ -96,22 +128,22 @@ class SparseROIHeads(nn.Module):
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         device = images.tensor.device
-        rois, sizes = (
-            RoIs.from_instances(proposals, device),
-            size_tensor(images.image_sizes, device),
-        )
+        rois = RoIs.from_instances(proposals, device)
+        sizes = size_tensor(images.image_sizes, device)
         if not self.training:
-            return self.detect(features, rois, sizes).to_instances(images.image_sizes), {}
+            found = self.detect(features, rois, sizes).to_instances(images.image_sizes)
+            return self.forward_with_given_boxes(features, found), {}
         assert targets is not None, "Training needs ground truth"
-        return proposals, self.losses(
-            features, rois, sizes, Targets.from_instances(targets, device)
-        )
+        losses = self.losses(features, rois, sizes, Targets.from_instances(targets, device))
+        if not self.boxes_only:
+            proposals = self.label_and_sample_proposals(proposals, targets)
+            losses |= self._forward_mask(features, proposals)
+            losses |= self._forward_keypoint(features, proposals)
+        return proposals, losses
 
-    def forward_with_given_boxes(
-        self, features: dict[str, Tensor], instances: list[Instances]
-    ) -> list[Instances]:
-        """Where Detectron2 adds masks or keypoints to detections. These heads have none."""
-        return instances
+    @property
+    def boxes_only(self) -> bool:
+        return not (self.mask_on or self.keypoint_on)
 
     def losses(
         self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor, targets: Targets

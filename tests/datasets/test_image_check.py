@@ -1,0 +1,26 @@
+import os
+import shutil
+
+import pytest
+
+from denet_d2.data import load_dataset
+from denet_d2.data.datasets import image_check
+from denet_d2.errors import UserError
+
+
+def test_only_changed_images_are_decoded_again(shapes, tmp_path, monkeypatch):
+    data, decoded, read = shutil.copytree(shapes, tmp_path / "data"), [], image_check.read_reduced
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(image_check, "REMEMBERED_FROM", 1)
+    monkeypatch.setattr(image_check, "read_reduced", lambda *a: decoded.append(a[0]) or read(*a))
+    assert load_dataset(data).splits == load_dataset(data).splits
+    assert len(decoded) == len(set(decoded)) == 35
+
+    image = data / "train/images/train0003.jpg"
+    before = image.stat()
+    image.write_bytes(bytes(before.st_size))
+    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for _ in range(2):
+        with pytest.raises(UserError, match="train0003"):
+            load_dataset(data)
+    assert decoded[35:] == [str(image)] * 2
