@@ -17,7 +17,7 @@ from denet_d2.checkpoint import (
     MODEL_FILE,
     CheckpointStore,
     ModelInfo,
-    load_weights,
+    load_detector,
     read_info,
     save_model,
 )
@@ -37,9 +37,7 @@ from denet_d2.engine import (
 )
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
-from denet_d2.files import write_atomically
 from denet_d2.inference.detectors import fast_detector
-from denet_d2.modeling.build import build_detector
 
 
 def read_config(args: argparse.Namespace) -> CfgNode:
@@ -70,9 +68,7 @@ def evaluate(cfg: CfgNode, resume: bool) -> None:
     weights = cfg.MODEL.WEIGHTS
     if resume and newest.is_file():
         weights = str(newest.with_name(newest.read_text().strip()))
-    model = build_detector(cfg)
-    load_weights(model, weights, classes)
-    score(cfg, model, datasets)
+    score(cfg, load_detector(ModelInfo(cfg, classes), weights), datasets)
 
 
 def train(cfg: CfgNode, resume: bool) -> None:
@@ -95,7 +91,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
     )
     trainer.resume_or_load(resume)
     if comm.is_main_process():
-        write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
+        trainer.store.record_config(cfg)
     trainer.train()
 
 

@@ -133,15 +133,22 @@ def load_config(path: str | Path, overrides: Sequence[object] = ()) -> CfgNode:
     if not found:
         raise UserError(f"There is no config file '{path}'. Ours are in {CONFIGS.resolve()}.")
     cfg = default_config()
-    # Our YAML files leave these two unset: Detectron2's trainer cannot run on our values.
-    stock_steps, cfg.SOLVER.MAX_ITER, cfg.SOLVER.AMP.ENABLED = cfg.SOLVER.MAX_ITER, 0, True
     try:
+        if "EPOCHS" in cfg.load_yaml_with_base(str(found[0]), False).get("SOLVER", {}):
+            # Our recipes leave these unset, because Detectron2's trainer cannot run on them.
+            cfg.SOLVER.MAX_ITER, cfg.SOLVER.AMP.ENABLED = 0, True
         cfg.merge_from_file(str(found[0]), allow_unsafe=False)
-    except (KeyError, ValueError, OSError, AssertionError, yaml.YAMLError) as error:
+    except (
+        KeyError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OSError,
+        AssertionError,
+        yaml.YAMLError,
+    ) as error:
         raise UserError(f"Cannot read the config {path}: {error}") from error
     override(cfg, overrides)
-    if not (cfg.SOLVER.EPOCHS or cfg.SOLVER.MAX_ITER):
-        cfg.SOLVER.MAX_ITER = stock_steps
     return cfg
 
 
@@ -163,14 +170,16 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
 def set_input_size(cfg: CfgNode, size: int) -> None:
     """Train and test on squares of this side, with anchors scaled to match."""
     anchors, scale = cfg.MODEL.ANCHOR_GENERATOR, size / max(cfg.INPUT.MIN_SIZE_TRAIN)
-    if cfg.MODEL.META_ARCHITECTURE == "RetinaNet":
+    if cfg.MODEL.META_ARCHITECTURE != "RetinaNet":
+        anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
+    elif scale < 1:
         # Its strides stay, and anchors much under four strides match too few objects to learn.
         # So only the finest level follows, by reaching further down.
         finest, *coarser = anchors.SIZES
-        sides = np.geomspace(min(finest[0] * scale, finest[-1]), finest[-1], len(finest))
-        anchors.SIZES = [sides.tolist(), *coarser] if scale != 1 else anchors.SIZES
-    else:
-        anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
+        anchors.SIZES = [
+            np.geomspace(finest[0] * scale, finest[-1], len(finest)).tolist(),
+            *coarser,
+        ]
     cfg.INPUT.MIN_SIZE_TRAIN = (size,)
     cfg.INPUT.MAX_SIZE_TRAIN = cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = size
 

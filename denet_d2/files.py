@@ -1,6 +1,7 @@
 """Writing a file so that a crash or a full disk never leaves half of it."""
 
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,18 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` once it is complete."""
-    partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` once it is complete.
+
+    A `durable` file survives a power cut too, at the cost of waiting for the disk.
+    """
+    # The name may be as long as the file system allows, and libraries look at the suffix.
+    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(6)}{path.suffix}")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

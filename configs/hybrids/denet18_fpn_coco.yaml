@@ -11,4 +11,7 @@ MODEL:
   DENET:
     HEAD:
       CONTEXT_STRIDES: (16, 32)
+SOLVER:
+  BASE_LR: 0.001 # the FPN has no batch norm, which DeNet+'s higher rate relies on
+  RESNET_LR_FACTOR: 0.3
 OUTPUT_DIR: output/denet18_fpn_coco

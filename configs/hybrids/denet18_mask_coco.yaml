@@ -9,4 +9,7 @@ MODEL:
   ROI_MASK_HEAD:
     NUM_CONV: 4
     CONV_DIM: 128
+SOLVER:
+  BASE_LR: 0.001 # the mask head has no batch norm, which DeNet+'s higher rate relies on
+  RESNET_LR_FACTOR: 0.3
 OUTPUT_DIR: output/denet18_mask_coco

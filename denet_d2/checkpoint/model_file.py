@@ -69,11 +69,16 @@ def parse_description(text: str, path: str | Path) -> dict[str, Any]:
     return description
 
 
-def to_info(description: dict[str, Any]) -> ModelInfo:
+def merged_config(stored: dict[str, Any]) -> CfgNode:
     cfg = default_config()
-    # The model may come from a script that added keys of its own.
+    # It may come from a script that added keys of its own.
     cfg.set_new_allowed(True)
-    cfg.merge_from_other_cfg(CfgNode(description["config"]))
+    cfg.merge_from_other_cfg(CfgNode(stored))
+    return cfg
+
+
+def to_info(description: dict[str, Any]) -> ModelInfo:
+    cfg = merged_config(description["config"])
     class_count_node(cfg).NUM_CLASSES = len(description["classes"])
     trained_on = frozenset(description["trained_on"])
     return ModelInfo(cfg, description["classes"], description["threshold"], trained_on)

@@ -4,21 +4,23 @@ import io
 import logging
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.utils import comm
+import yaml
+from detectron2.config import CfgNode
 from filelock import FileLock, Timeout
 
 from ..errors import UserError
 from ..files import PARTIAL, write_atomically
-from .model_file import MODEL_FILE
+from ..processes import in_first_process
+from .model_file import MODEL_FILE, merged_config
 
 logger = logging.getLogger(__name__)
 
-FINAL = "model_final.pth"
+FINAL, CONFIG_FILE = "model_final.pth", "config.yaml"
 KEPT = 3
 
 
@@ -38,19 +40,19 @@ class CheckpointStore:
     @contextmanager
     def claim(self, resume: bool, option: str) -> Iterator[None]:
         """Hold the folder for one training process. `option` is what the user named it with."""
-        if not comm.is_main_process():
+        with ExitStack() as stack:
+            in_first_process(lambda: self._take(stack, resume, option))
             yield
-            return
+
+    def _take(self, stack: ExitStack, resume: bool, option: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
+            stack.enter_context(FileLock(self.folder / ".lock").acquire(blocking=False))
         except Timeout:
             raise UserError(f"Another process is training in {self.folder}.") from None
-        with lock:
-            self._refuse_to_overwrite(resume, option)
-            for leftover in filter(Path.is_file, self.folder.glob(f"{PARTIAL}*")):
-                leftover.unlink()
-            yield
+        self._refuse_to_overwrite(resume, option)
+        for leftover in filter(Path.is_file, self.folder.glob(f"{PARTIAL}*")):
+            leftover.unlink()
 
     def _refuse_to_overwrite(self, resume: bool, option: str) -> None:
         if self.has_checkpoints() and not resume:
@@ -63,6 +65,15 @@ class CheckpointStore:
                 f"{self.folder} holds a model but no checkpoint to continue from. Give another "
                 f"{option}; to fine-tune that model, name it as the model to start from."
             )
+
+    def recorded_config(self) -> CfgNode | None:
+        """The config that the run last trained with."""
+        if not (self.folder / CONFIG_FILE).is_file():
+            return None
+        return merged_config(yaml.safe_load((self.folder / CONFIG_FILE).read_bytes()))
+
+    def record_config(self, cfg: CfgNode) -> None:
+        write_atomically(self.folder / CONFIG_FILE, cfg.dump())
 
     def save(self, state: dict[str, Any], final: bool) -> None:
         name = FINAL if final else f"model_{state['iteration']:07d}.pth"

@@ -4,11 +4,13 @@ import logging
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
 import numpy as np
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from detectron2.utils.file_io import PathManager
+from fvcore.common.checkpoint import Checkpointer
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
@@ -16,8 +18,9 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from ..errors import UserError
 from ..modeling.build import build_detector, find_resnet
 from ..modeling.roi_heads.fc_head import LowRankLinear
+from .design import design_of, differences
 from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
-from .model_file import ModelInfo, is_safetensors, read_description
+from .model_file import ModelInfo, is_safetensors, merged_config, read_description
 
 logger = logging.getLogger(__name__)
 
@@ -29,24 +32,32 @@ CLASS_LAYERS = re.compile(
 
 def load_weights(
     model: nn.Module, source: str, classes: list[str], *, for_training: bool = False
-) -> None:
+) -> dict[str, Any]:
     """Load a hub name, a file or a Detectron2 URL into a model that predicts `classes`.
 
     Every tensor must fit. Only `for_training` may the source be an ImageNet ResNet, or a
-    detector of other classes, whose class layers then start afresh.
+    detector of other classes, whose class layers then start afresh. Returns what the file
+    holds besides the weights.
     """
     if not source:
         if not for_training:
             raise UserError("Add `MODEL.WEIGHTS path/to/model.safetensors`: a trained model.")
         logger.warning("MODEL.WEIGHTS is empty, so training starts from random weights.")
-        return
-    _StrictLoader(model, source, classes, for_training).load(_locate(source), checkpointables=[])
+        return {}
+    # Detectron2's own `load` would parse the path as a URL, on its main branch.
+    loader = _StrictLoader(model, source, classes, for_training)
+    loader._parsed_url_during_load = urlparse("")
+    return Checkpointer.load(loader, _locate(source), checkpointables=[])
 
 
-def load_detector(info: ModelInfo) -> Any:
-    """The model of a config whose MODEL.WEIGHTS is a trained detector."""
-    model = build_detector(info.cfg)
-    load_weights(model, info.cfg.MODEL.WEIGHTS, info.classes)
+def load_detector(info: ModelInfo, source: str | None = None) -> Any:
+    """The model of a config, with the trained weights of `source` or else MODEL.WEIGHTS."""
+    model, source = build_detector(info.cfg), source or info.cfg.MODEL.WEIGHTS
+    stored = load_weights(model, source, info.classes)
+    is_model_file = "format_version" in stored and "config" in stored
+    trained = design_of(merged_config(stored["config"])) if is_model_file else stored.get("design")
+    if settings := differences(trained or {}, info.cfg):
+        raise UserError(f"{source} was trained with other settings. Add: {settings}")
     return model
 
 

@@ -4,6 +4,8 @@ import gc
 import itertools
 import os
 import shutil
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -63,14 +65,29 @@ def _worker_options(cfg: CfgNode, batch_bytes: int) -> dict[str, Any]:
         room = shutil.disk_usage(SHARED_MEMORY).free // comm.get_local_size() // batch_bytes
         # A worker holds two batches, and so does the trainer.
         workers = min(workers, room // 2 - 1)
-    return {"num_workers": max(workers, 0), "worker_init_fn": _start_worker}
+    if workers < 1:
+        return {}
+    # Unless they are forks, each gets a copy of the dataset.
+    return {
+        "num_workers": workers,
+        "worker_init_fn": _start_worker,
+        "multiprocessing_context": "fork",
+    }
 
 
 def _start_worker(worker: int) -> None:
-    # Ctrl-C must reach only the trainer, which saves before it stops the workers.
+    # Ctrl-C, or a job scheduler's SIGTERM, must stop only the trainer, which saves first.
     os.setpgrp()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=_exit_when_the_parent_asks, daemon=True).start()
     # The garbage collector would write to, and so copy, every object of the parent's dataset.
     gc.freeze()
+
+
+def _exit_when_the_parent_asks() -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        pass
+    os._exit(0)
 
 
 def _pack(samples: list[Sample] | UserError) -> PackedBatch | UserError:

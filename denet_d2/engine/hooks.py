@@ -36,15 +36,16 @@ class SaveCheckpoints(HookBase):
 
 
 class StopOnSignal(HookBase):
-    """On Ctrl-C or SIGTERM, finishes the step, saves and exits. A second signal acts at once."""
+    """On Ctrl-C or SIGTERM, finishes the step, saves and exits. A second Ctrl-C acts at once."""
 
     def before_train(self) -> None:
         self._signal = 0
         self._previous = {n: signal.signal(n, self._note) for n in STOP_SIGNALS}
 
     def _note(self, number: int, frame: object) -> None:
+        # SIGTERM may come twice: from a job scheduler, and through the launcher.
         self._signal = number
-        self.after_train()
+        signal.signal(signal.SIGINT, self._previous[signal.SIGINT])
 
     def after_step(self) -> None:
         if number := max(comm.all_gather(self._signal)):

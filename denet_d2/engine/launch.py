@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
 
 import torch
@@ -24,6 +25,8 @@ from .hooks import STOP_SIGNALS
 
 # After one process has failed, the others get this long to notice.
 GRACE_SECONDS = 5
+# The others wait while the first process checks a dataset or scores one.
+TIMEOUT = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,12 @@ def _run(local_rank: int, main: Callable[[], None], cluster: Cluster, device: st
         torch.cuda.set_device(local_rank)
     backend = "nccl" if device == "cuda" else "gloo"
     world = cluster.processes * cluster.machines
-    dist.init_process_group(backend, cluster.url, rank=rank, world_size=world)
+    try:
+        dist.init_process_group(backend, cluster.url, TIMEOUT, world, rank)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"The processes cannot meet at --dist-url {cluster.url}: {error}"
+        ) from error
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(cluster.processes)
     main()
     comm.synchronize()
@@ -112,9 +120,11 @@ def _spawn(main: Callable[[], None], cluster: Cluster, device: str) -> None:
         # A long message fills the pipe, so it is read while the children run.
         while not children.join(timeout=1, grace_period=GRACE_SECONDS):
             messages += _drain(errors)
-    except (mp.ProcessExitedException, mp.ProcessRaisedException):
+    except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
         if messages := messages + _drain(errors):
             raise UserError(messages[0]) from None
+        if not received and isinstance(error, mp.ProcessExitedException):
+            raise UserError(f"Training stopped, because {error}. Is memory short?") from None
         if not received:
             raise
     finally:

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 # The longest window that Detectron2's writers read.
 HISTORY = 1000
+# In float16, each overflow halves the loss scale, which starts at 2¹⁶.
+OVERFLOWS = 20
 
 
 def short_memory_storage(step: int) -> EventStorage:
@@ -28,9 +30,9 @@ class LossLog:
     """`failures` counts the latest steps in a row whose loss or gradient was not finite."""
 
     def __init__(self, overflow_is_normal: bool) -> None:
-        self.overflow_is_normal = overflow_is_normal
+        self.normal_skips = OVERFLOWS if overflow_is_normal else 0
         self.unread: list[dict[str, Tensor]] = []
-        self.failures = 0
+        self.failures = self._skips = 0
 
     def add(self, losses: dict[str, Tensor], skipped: Tensor) -> None:
         self.unread.append(losses | {"skipped": skipped.float()})
@@ -42,7 +44,8 @@ class LossLog:
         steps = np.mean(comm.all_gather(own), axis=0).reshape(len(self.unread), -1)
         self.unread = []
         for step, (*losses, skipped) in enumerate(steps, steps_done - len(steps) + 1):
-            if np.isfinite(losses).all() and (self.overflow_is_normal or not skipped):
+            self._skips = self._skips + 1 if skipped else 0
+            if np.isfinite(losses).all() and self._skips <= self.normal_skips:
                 self.failures = 0
                 storage.put_scalars(total_loss=sum(losses), **dict(zip(names, losses, strict=True)))
                 continue

@@ -3,18 +3,31 @@
 from typing import Any
 
 import torch.distributed as dist
+from detectron2.modeling import ResNet
 from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import UserError
 from ..modeling import DeNetBackbone
+from ..modeling.meta_arch import runs_on_cores
 
 
 def check_norms(model: Any) -> None:
     synchronised = any(isinstance(module, nn.SyncBatchNorm) for module in model.modules())
     if synchronised and model.device.type == "cpu" and comm.get_world_size() > 1:
         raise UserError("SyncBN needs GPUs. For several processes on a CPU, use naiveSyncBN.")
+
+
+def _uses_every_weight(model: Any) -> bool:
+    """Known only of our own layout, and DDP's search for unused weights costs time."""
+    backbone = model.backbone
+    return (
+        runs_on_cores(model)
+        and isinstance(backbone, DeNetBackbone)
+        and isinstance(backbone.bottom_up, ResNet)
+        and model.proposal_generator.in_feature == list(backbone.output_shape())[-1]
+    )
 
 
 def replicate(model: Any) -> Any:
@@ -25,8 +38,7 @@ def replicate(model: Any) -> Any:
     return DistributedDataParallel(
         model,
         broadcast_buffers=False,
-        # Our heads may leave some levels of another backbone unread.
-        find_unused_parameters=not isinstance(model.backbone, DeNetBackbone),
+        find_unused_parameters=not _uses_every_weight(model),
     )
 
 

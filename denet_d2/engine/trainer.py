@@ -15,6 +15,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from ..checkpoint import CheckpointStore, load_weights
+from ..checkpoint.design import design_of, differences
 from ..config import class_count_node
 from ..data.catalog import class_names, read_datasets, training_records
 from ..data.labels import Record
@@ -23,6 +24,7 @@ from ..data.mappers import TrainingMapper
 from ..devices import fast_dtype
 from ..errors import UserError
 from ..modeling.build import build_detector
+from ..processes import in_first_process
 from .compilation import compile_static_parts, should_compile
 from .losses import LossLog, short_memory_storage
 from .memory import images_that_fit
@@ -167,8 +169,6 @@ class Trainer(TrainerBase):
         self._update.begin()
         try:
             losses = self._accumulate_gradients(batch)
-        except FloatingPointError:  # the stock RPN's
-            raise self._divergence(self.iter + 1) from None
         except torch.cuda.OutOfMemoryError as error:
             raise UserError(
                 f"The GPU is out of memory. Set SOLVER.IMS_PER_PASS to less than "
@@ -212,9 +212,8 @@ class Trainer(TrainerBase):
             raise self._divergence(self.steps_done)
         # RetinaNet keeps this running mean outside its state dict, and each process has its own.
         normalizers = comm.all_gather(getattr(self.model, "loss_normalizer", None))
-        if comm.is_main_process():
-            self.store.save(self.state_dict() | {"loss_normalizers": normalizers}, self.finished)
-        comm.synchronize()
+        state = self.state_dict() | {"loss_normalizers": normalizers}
+        in_first_process(lambda: self.store.save(state, self.finished))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
@@ -224,6 +223,7 @@ class Trainer(TrainerBase):
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "classes": self.classes,
+            "design": design_of(self.cfg),
             "seed": self.samples.seed,
             "images_per_batch": self.cfg.SOLVER.IMS_PER_BATCH,
             "images_per_pass": self.images_per_pass,
@@ -238,6 +238,10 @@ class Trainer(TrainerBase):
             raise UserError(f"{refusal}: its classes are {state['classes']}, not {self.classes}.")
         if state["images_per_batch"] != self.cfg.SOLVER.IMS_PER_BATCH:
             raise UserError(f"{refusal}: its SOLVER.IMS_PER_BATCH is {state['images_per_batch']}.")
+        # The checkpoints of release 0.1 do not hold their design.
+        trained = state.get("design") or design_of(self.store.recorded_config() or self.cfg)
+        if needed := differences(trained, self.cfg):
+            raise UserError(f"{refusal}: it trained another model, with {needed}")
         # The config's rates hold, so that a run can continue at another one.
         settings = [
             group | {"params": saved["params"]}

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling import ResNet, build_model
 from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
 from detectron2.modeling.proposal_generator import StandardRPNHead
@@ -23,12 +24,16 @@ def build_detector(cfg: CfgNode) -> Any:
         if "registry" not in str(error):
             raise
         raise UserError(f"{error.args[0]} Import the module that registers it first.") from None
-    # The stock NMS rejects half-precision scores on a CPU, and the keypoint loss channels last.
     for module in model.modules():
+        # The stock NMS rejects half-precision scores on a CPU, and the keypoint loss channels last.
         if isinstance(module, StandardRPNHead | FastRCNNOutputLayers | RetinaNetHead):
             module.register_forward_hook(_outputs_in_float32)
+        if isinstance(module, StandardRPNHead):
+            module.register_forward_hook(_outputs_finite)
         elif isinstance(module, KRCNNConvDeconvUpsampleHead):
             module.score_lowres.register_forward_hook(_outputs_in_float32)
+        elif isinstance(module, FrozenBatchNorm2d):
+            module.num_batches_tracked = None  # only Detectron2's main branch would save it
     return model
 
 
@@ -36,6 +41,13 @@ def _outputs_in_float32(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     if isinstance(outputs, Tensor):
         return outputs.float().contiguous()
     return type(outputs)(_outputs_in_float32(module, inputs, part) for part in outputs)
+
+
+def _outputs_finite(module: nn.Module, inputs: Any, outputs: Any) -> Any:
+    """In training the RPN would raise on a NaN, where the trainer only skips the step."""
+    if not module.training:
+        return outputs
+    return tuple([level.nan_to_num().clamp(-1e4, 1e4) for level in part] for part in outputs)
 
 
 def find_resnet(model: nn.Module) -> tuple[str, ResNet | None]:

@@ -98,8 +98,14 @@ class Detections(NamedTuple):
     counts: Tensor  # B
 
     def to_instances(self, image_sizes: ImageSizes) -> list[Instances]:
+        # Detectron2 rescales the boxes in place, which autograd forbids on the rows of a batch.
         rows = zip(
-            image_sizes, self.boxes, self.scores, self.classes, self.counts.tolist(), strict=True
+            image_sizes,
+            self.boxes.detach(),
+            self.scores,
+            self.classes,
+            self.counts.tolist(),
+            strict=True,
         )
         return [
             Instances(

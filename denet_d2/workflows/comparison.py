@@ -42,7 +42,7 @@ def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
 
 def train_apart(data: Path, folder: Path, options: TrainingOptions) -> None:
     """In a process of its own, so that each model pays for its start as it would alone."""
-    if TrainingOptions.load(folder) not in (None, options):
+    if (saved := TrainingOptions.load(folder)) and not saved.is_like(options):
         raise UserError(f"{folder} holds a run with other options. Give another --out.")
     if not (folder / REPORT_FILE).is_file():
         command = "-m", "denet_d2", "train", data, "--out", folder, "--resume", *options.arguments()

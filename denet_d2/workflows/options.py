@@ -12,7 +12,7 @@ from ..config import default_config, override
 from ..errors import UserError
 from ..files import write_atomically
 
-RUN_FILE, CONFIG_FILE = "denet_run.json", "config.yaml"
+RUN_FILE = "denet_run.json"
 # At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
 SIZES = range(96, 4097, 32)
 LENGTH_KEYS = ("SOLVER.EPOCHS", "SOLVER.MAX_ITER")
@@ -36,6 +36,7 @@ class TrainingOptions:
         for name, length in {"--epochs": self.epochs, "--minutes": self.minutes}.items():
             if length is not None and not 0 < length < math.inf:
                 raise UserError(f"{name} must be more than 0.")
+        self.settings()  # checks the overrides
         if self.size is not None and self.size not in SIZES:
             raise UserError(
                 f"--size must be a multiple of {SIZES.step}, from {SIZES[0]} to {SIZES[-1]}."
@@ -46,6 +47,13 @@ class TrainingOptions:
         cfg = default_config()
         override(cfg, self.overrides)
         return cfg
+
+    def _by_key(self) -> dict[str, str]:
+        return dict(zip(self.overrides[::2], self.overrides[1::2], strict=True))
+
+    def is_like(self, other: "TrainingOptions") -> bool:
+        same_overrides = self._by_key() == other._by_key()
+        return same_overrides and replace(self, overrides=other.overrides) == other
 
     def arguments(self) -> list[str]:
         """The options as the command line takes them."""
@@ -74,8 +82,8 @@ class TrainingOptions:
                     f"The run in {folder} began with another --{name.replace('_', '-')}. Leave "
                     "that option out, or give another --out."
                 )
-        settings = dict(zip(saved.overrides[::2], saved.overrides[1::2], strict=True))
+        settings = saved._by_key()
         if self.epochs or self.minutes:
             saved = replace(saved, epochs=self.epochs, minutes=self.minutes)
             settings = {key: value for key, value in settings.items() if key not in LENGTH_KEYS}
-        return replace(saved, overrides=(*chain(*settings.items()), *self.overrides))
+        return replace(saved, overrides=tuple(chain(*(settings | self._by_key()).items())))

@@ -22,7 +22,7 @@ from ..config import (
 from ..data.datasets import small_share
 from ..data.labels import Record
 from ..errors import UserError
-from .options import CONFIG_FILE, TrainingOptions
+from .options import TrainingOptions
 
 logger = logging.getLogger(__name__)
 
@@ -84,19 +84,12 @@ def _use_fine_stride(cfg: CfgNode) -> None:
     denet.SEARCH.MAX_CORNERS = 128
 
 
-def _keep_model(cfg: CfgNode, saved: Path) -> None:
-    """A run goes on with the model that it began with, whatever would be chosen today."""
-    model = CfgNode(CfgNode.load_yaml_with_base(str(saved))).MODEL
-    for node in ("DENET", "ANCHOR_GENERATOR"):
-        cfg.MODEL[node].merge_from_other_cfg(model[node])
-
-
 def plan(
     options: TrainingOptions,
     training: list[Record],
     num_classes: int,
     out: Path,
-    continuing: bool = False,
+    began_with: CfgNode | None = None,
 ) -> CfgNode:
     """The config for settled options. Overrides, and a config file's schedule, win."""
     assert options.model and options.size
@@ -106,8 +99,10 @@ def plan(
     images, is_plus = len(training), options.model in named_configs() and "_plus" in options.model
     # An override of the decoder or the stride would not fit the rest of the fine variant.
     own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
-    if continuing and options.model in named_configs() and (out / CONFIG_FILE).is_file():
-        _keep_model(cfg, out / CONFIG_FILE)
+    if began_with and options.model in named_configs():
+        # A resumed run keeps its model, whatever would be chosen today.
+        cfg.MODEL.DENET = began_with.MODEL.DENET
+        cfg.MODEL.ANCHOR_GENERATOR = began_with.MODEL.ANCHOR_GENERATOR
     elif is_plus and not own_decoder and small_share(training, options.size) > FINE_STRIDE_FROM:
         logger.info("Many objects are small, so corners are found at stride 4.")
         _use_fine_stride(cfg)

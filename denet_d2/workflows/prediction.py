@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from detectron2.structures import Instances
 
 from ..data.images import read_image
 from ..errors import UserError, unwrap
+from ..files import replacing
 from ..inference import Predictor
 from ..inference.pipeline import map_ahead
 from ..inference.sources import SourceFile, Video, find_files
@@ -78,7 +80,8 @@ class FilePredictor:
             file, found, target = job[0], unwrap(job[1]), job[2]
             if target:
                 picture = draw_detections(read_image(file.path), found, self.predictor.classes)
-                picture.save(target, quality=90)
+                with replacing(target, durable=False) as draft:
+                    picture.save(draft, quality=90)
             return self._row(file, found)
 
         waiting: deque[SourceFile] = deque()
@@ -98,20 +101,19 @@ class FilePredictor:
         video, target = Video(file.path), self._target(file, ".mp4")
         waiting: deque[np.ndarray] = deque()
         writer = cv2.VideoWriter()
-        try:
+        with ExitStack() as stack:
             results = map(unwrap, self.predictor.stream(_remembering(video, waiting)))
             for number, found in enumerate(results):
                 frame = waiting.popleft()
-                if target:
+                if target and not number:
+                    draft = stack.enter_context(replacing(target.absolute()))
+                    stack.callback(writer.release)
                     codec, size = cv2.VideoWriter.fourcc(*"mp4v"), found.image_size[::-1]
-                    if not number and not writer.open(
-                        str(target.absolute()), codec, video.rate, size
-                    ):
+                    if not writer.open(str(draft), codec, video.rate, size):
                         raise UserError(f"{target}: the video cannot be written")
+                if target:
                     rgb = cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
                     picture = draw_detections(rgb, found, self.predictor.classes)
                     writer.write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
                 yield self._row(file, found) | {"frame": number}
-        finally:
-            writer.release()
         video.check_complete()

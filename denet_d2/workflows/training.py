@@ -10,6 +10,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter
 
 from ..checkpoint import MODEL_FILE, CheckpointStore, read_info
+from ..checkpoint.store import CONFIG_FILE
 from ..data import Dataset, load_dataset
 from ..data.datasets import register_split, summarize
 from ..data.fingerprints import fingerprint
@@ -17,11 +18,10 @@ from ..data.splits import training_and_validation
 from ..engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, WriteMetrics
 from ..errors import UserError
 from ..evaluation.scoring import Scores
-from ..files import write_atomically
 from ..inference import Predictor
 from ..reports.history import METRICS_FILE, read_history
 from ..reports.page import REPORT_FILE, write_report
-from .options import CONFIG_FILE, RUN_FILE, TrainingOptions
+from .options import RUN_FILE, TrainingOptions
 from .plan import plan, settle
 from .validation import KeepBestModel
 
@@ -76,7 +76,8 @@ def train(
                 f"its weights, add --model {out}."
             )
         options = settle(options, training)
-        cfg = plan(options, training, len(dataset.classes), out, continuing)
+        began_with = store.recorded_config() if continuing else None
+        cfg = plan(options, training, len(dataset.classes), out, began_with)
         size = max(cfg.INPUT.MIN_SIZE_TRAIN)
         for warning in summarize(dataset, size)["warnings"]:
             logger.warning(warning)
@@ -93,7 +94,7 @@ def train(
             trainer.train()
             return None
         options.save(out)
-        write_atomically(out / CONFIG_FILE, cfg.dump())
+        store.record_config(cfg)
         if not continuing:
             (out / METRICS_FILE).unlink(missing_ok=True)
         trainer.register_hooks([WriteMetrics([JSONWriter(str(out / METRICS_FILE))]), *hooks])

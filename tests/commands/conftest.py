@@ -41,6 +41,6 @@ def run(awkward, tmp_path_factory):
     """The folder of a model that has learnt the shapes from random weights."""
     out = tmp_path_factory.mktemp("run")
     wider = "MODEL.DENET.HEAD.FEATURES", "16", "MODEL.DENET.HEAD.FC_DIMS", "(128,)"
-    fast = "SOLVER.BASE_LR", "0.003", "SOLVER.AMP.ENABLED", "True"
+    fast = "SOLVER.BASE_LR", "0.003", "SOLVER.RESNET_LR_FACTOR", "0.3", "SOLVER.AMP.ENABLED", "True"
     train(awkward, out, TrainingOptions(size=96, epochs=60, overrides=(*NARROW, *wider, *fast)))
     return out

@@ -30,8 +30,9 @@ def test_coverage_falls_with_iou_and_takes_an_rpn(denet, run, awkward, tmp_path)
 
 
 def test_each_set_of_loss_weights_reaches_its_run(denet, shapes, tmp_path):
-    options = "--out", tmp_path, "--size", 96, "--epochs", 0.3, *SLIM
+    options = "--out", tmp_path, "--epochs", 0.3, *SLIM
     (row,) = rows_of(denet, "losses", shapes, "--weights", "2,30,0.1", *options)
+    assert rows_of(denet, "losses", shapes, "--weights", "2,30,0.1", *options) == [row]
     model = Predictor(tmp_path / "2-30-0.1", "cpu").model
     assert (row["λt"], model.proposal_generator.loss.weight) == (30, 30)
     assert model.roi_heads.predictor.loss_weights == (2, 0.1)

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import torch
 from small import ROOT, SLIM, TINY_INPUT
 
@@ -42,7 +43,10 @@ def test_denet_train_saves_on_a_signal_and_torchrun_continues(fork, shapes, tmp_
     def interrupt(process):
         while process.is_alive() and not list(tmp_path.glob("model_*.pth")):
             time.sleep(0.05)
-        os.kill(process.pid, signal.SIGTERM)
+        # As a job scheduler does. Each replica then gets the launcher's signal too.
+        for each in [*psutil.Process(process.pid).children(), process]:
+            os.kill(each.pid, signal.SIGTERM)
+            time.sleep(0.02)
 
     command = "train", shapes, "--out", tmp_path, "--size", 96, "--resume", *ON_CPU
     endless = "--epochs", 1000, "SOLVER.CHECKPOINT_PERIOD", 2

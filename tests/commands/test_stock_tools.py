@@ -13,9 +13,10 @@ from detectron2.modeling import GeneralizedRCNNWithTTA, build_model
 from detectron2.structures import Boxes, pairwise_iou
 from detectron2.utils.events import EventStorage
 from detectron2.utils.visualizer import Visualizer
-from small import SLIM, TINY_INPUT, assert_same_detections, lively_model, sample
+from small import SLIM, TINY_INPUT, assert_same_detections, sample
 
 import denet_d2
+from denet_d2.benchmark.untrained import busy_model
 from denet_d2.checkpoint import read_info
 from denet_d2.config import CONFIGS, load_config, override
 from denet_d2.data import register_dataset
@@ -142,9 +143,8 @@ def test_a_batch_of_mixed_shapes_gives_right_boxes_and_none_in_the_padding(train
 def test_the_lazy_config_is_the_yaml_model_and_trains(shapes):
     lazy = LazyConfig.load(str(CONFIGS / "lazy/denet34_plus.py"))
     lazy.model.input_size = lazy.dataloader.train.mapper.size = 64
-    reference = lively_model(
-        load_config("denet34_plus_coco.yaml", [*TINY_INPUT, "MODEL.DEVICE", "cpu"])
-    )
+    cfg = load_config("denet34_plus_coco.yaml", [*TINY_INPUT, "MODEL.DEVICE", "cpu"])
+    reference = busy_model(cfg, sample(160, 192))
     model = instantiate(lazy.model).eval()
     model.load_state_dict(reference.state_dict())
     with torch.no_grad():

@@ -69,7 +69,8 @@ def test_training_does_not_loop_over_images(name):
 @pytest.mark.parametrize("name", OURS)
 @torch.no_grad()
 def test_results_do_not_depend_on_the_batch_or_the_interface(name):
-    model, batch = lively_model(small_config(name)), mixed_batch()
+    model = lively_model(small_config(name, "MODEL.DENET.SEARCH.THRESHOLD", "0"))
+    batch = mixed_batch()
     batch[0].update(height=640, width=400)
     together = model(batch)
     through_adapters = GeneralizedRCNN.inference(model, batch)
@@ -112,3 +113,7 @@ def test_one_key_swaps_a_part_into_faster_rcnn(swap, architecture):
         losses = model.train()(mixed_batch())
     assert sum(losses.values()).isfinite()
     assert ("loss_corner" in losses) != ("loss_rpn_cls" in losses)
+
+
+def test_a_model_predicts_without_no_grad_as_stock_ones_do():
+    assert len(lively_model(small_config("denet18_plus"))(mixed_batch())[0]["instances"])

@@ -32,6 +32,13 @@ def _child(arguments, folder, log, prepare):
         runpy.run_path(arguments[0], run_name="__main__")
 
 
+def exit_status(process):
+    """A deadlock fails its test, rather than hanging the suite."""
+    process.join(600)
+    process.kill()
+    return process.exitcode
+
+
 def run_forked(*arguments, folder=".", prepare=None, meanwhile=None):
     """Runs a script or `denet`, and returns its exit status and all that it printed."""
     with tempfile.NamedTemporaryFile() as log:
@@ -40,5 +47,4 @@ def run_forked(*arguments, folder=".", prepare=None, meanwhile=None):
         process.start()
         if meanwhile:
             meanwhile(process)
-        process.join()
-        return process.exitcode, Path(log.name).read_text()
+        return exit_status(process), Path(log.name).read_text()

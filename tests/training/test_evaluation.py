@@ -12,6 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from small import detections, small_config
 
 from denet_d2.data import load_dataset, register_dataset
+from denet_d2.data.catalog import read_datasets
 from denet_d2.data.labels import boxes_and_classes
 from denet_d2.evaluation import CocoMetrics, evaluate_datasets
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
@@ -78,7 +79,9 @@ def test_objects_found_in_the_networks_pixels_score_100(tmp_path, monkeypatch, s
     register_dataset("white", tmp_path)
     overrides = "DATASETS.TEST", "('white_train',)", "MODEL.ROI_HEADS.NUM_CLASSES", "1"
     cfg = small_config("denet34", *overrides, "OUTPUT_DIR", str(tmp_path / "out"), size=256)
-    assert evaluate_datasets(cfg, build_detector(cfg))["bbox"]["AP"] == pytest.approx(100)
+    assert evaluate_datasets(cfg, build_detector(cfg), read_datasets(cfg, "TEST"))["bbox"][
+        "AP"
+    ] == pytest.approx(100)
 
 
 @pytest.mark.parametrize(("name", "classes"), [("coco_2017_val", 80), ("denet_voc_2007_test", 20)])
@@ -86,7 +89,7 @@ def test_real_ground_truth_scores_100(real_data, tmp_path, monkeypatch, name, cl
     answer_with_the_truth(monkeypatch, DatasetCatalog.get(name))
     overrides = "DATASETS.TEST", f"('{name}',)", "MODEL.ROI_HEADS.NUM_CLASSES", str(classes)
     cfg = small_config("denet34", *overrides, "OUTPUT_DIR", str(tmp_path), size=96)
-    results = evaluate_datasets(cfg, build_detector(cfg))
+    results = evaluate_datasets(cfg, build_detector(cfg), read_datasets(cfg, "TEST"))
     assert set(results) == ({"bbox", "voc"} if "voc" in name else {"bbox"})
     assert [metrics["AP"] for metrics in results.values()] == pytest.approx([100] * len(results))
 
@@ -176,4 +179,11 @@ def test_coverage_counts_the_best_proposals_in_the_images_pixels(
     monkeypatch.setattr(model.proposal_generator, "forward", lambda *args: ([rois], {}))
     for count, shares in [(1, [50, 50, 50, 0, 0]), (2, [100, 100, 100, 50, 50])]:
         cfg.TEST.COVERAGE_ROIS = count
-        assert list(evaluate_datasets(cfg, model)[f"coverage{count}"].values()) == shares
+        assert (
+            list(
+                evaluate_datasets(cfg, model, read_datasets(cfg, "TEST"))[
+                    f"coverage{count}"
+                ].values()
+            )
+            == shares
+        )

@@ -2,15 +2,21 @@
 
 import errno
 import logging
+import multiprocessing
+import shlex
+import subprocess
+from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch
 from detectron2.engine.hooks import CallbackHook
-from small import SLIM
+from small import SLIM, small_config
 from trainers import build_trainer
 
-from denet_d2.checkpoint import CheckpointStore
+from denet_d2.checkpoint import CheckpointStore, ModelInfo, load_detector, save_model
+from denet_d2.config import override
+from denet_d2.data import loaders
 from denet_d2.errors import UserError
 
 
@@ -32,7 +38,7 @@ def spoil_steps(trainer, steps, part):
 
 
 @pytest.mark.parametrize("part", ["features", "loss"])
-@pytest.mark.parametrize("name", ["denet34", "denet18_plus"])
+@pytest.mark.parametrize("name", ["denet34", "denet18_plus", "faster_rcnn_r18"])
 def test_a_step_that_is_not_finite_changes_nothing(shapes, tmp_path, name, part):
     trainer, states = (
         build_trainer(shapes, tmp_path, *SLIM, "SOLVER.IMS_PER_PASS", "4", name=name),
@@ -96,3 +102,38 @@ def test_a_batch_of_one_and_sync_bn_in_one_process_train(shapes, tmp_path, name,
     trainer = build_trainer(shapes, tmp_path, *SLIM, *settings, "SOLVER.MAX_ITER", "2", name=name)
     trainer.train()
     assert trainer.storage.latest()["total_loss"][0] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("denet18_plus", "MODEL.DENET.HEAD.GRID", "BoxGrid"),
+        ("denet18_plus", "INPUT.FORMAT", "BGR"),
+        ("retinanet_r18", "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS", "[[0.4,1,2.5]]"),
+    ],
+)
+def test_settings_that_change_what_the_weights_mean_are_refused(shapes, tmp_path, name, key, value):
+    trainer = build_trainer(shapes, tmp_path, *SLIM, key, value, "SOLVER.MAX_ITER", "1", name=name)
+    trainer.train()
+    save_model(
+        tmp_path / "model.safetensors", trainer.model, ModelInfo(trainer.cfg, trainer.classes)
+    )
+    with pytest.raises(UserError, match=f"another model, with {key}"):
+        build_trainer(shapes, tmp_path, *SLIM, name=name, resume=True)
+    for file in ("model.safetensors", "model_final.pth"):
+        info = ModelInfo(small_config(name, *SLIM), trainer.classes)
+        with pytest.raises(UserError, match=key) as refusal:
+            load_detector(info, str(tmp_path / file))
+        override(info.cfg, shlex.split(str(refusal.value).partition("Add: ")[2]))
+        load_detector(info, str(tmp_path / file))
+
+
+def test_workers_outlive_a_sigterm_to_the_whole_job(shapes, tmp_path, monkeypatch):
+    trainer = build_trainer(shapes, tmp_path, *SLIM, "DATALOADER.NUM_WORKERS", "1")
+    monkeypatch.setattr(loaders, "usable_cores", lambda: 1000)
+    others = set(multiprocessing.active_children())
+    batches = loaders.training_batches(trainer.cfg, trainer.samples, step=0)
+    next(batches)
+    (worker,) = set(multiprocessing.active_children()) - others
+    subprocess.run(["sh", "-c", f"kill {worker.pid}"], check=True)
+    assert len(list(islice(batches, 8))) == 8 and worker.is_alive()

@@ -1,27 +1,21 @@
 """Gradients under accumulation, and in two real processes on Gloo."""
 
+import pickle
 from functools import partial
 
+import numpy as np
 import torch
 from detectron2.utils import comm
-from forks import CONTEXT
-from small import SLIM
+from forks import CONTEXT, exit_status
+from small import SLIM, TINY_INPUT
 from trainers import build_trainer
 
-from denet_d2.data.labels import Labels
-from denet_d2.engine import Cluster, launch
+from denet_d2.config import load_config, named_configs
+from denet_d2.engine import Cluster, Trainer, launch
 from denet_d2.evaluation import evaluate_datasets
 
-MODELS = (
-    *("denet34", "denet34_skip", "denet34_wide", "denet34_focal", "denet18_plus", "denet18_fpn"),
-    *(
-        "faster_rcnn_r18",
-        "retinanet_r18",
-        "corner_rcnn_r18",
-        "rpn_sparse_r18",
-        "corner_cascade_r18",
-    ),
-)
+# The others differ from these only in their ResNet.
+MODELS = [name for name in named_configs() if "18" in name or "denet34" in name]
 
 
 def gradients_of_one_step(data, out, per_pass):
@@ -57,9 +51,7 @@ def in_two_processes(job, out):
     ]
     for machine in machines:
         machine.start()
-    for machine in machines:
-        machine.join()
-    assert [machine.exitcode for machine in machines] == [0, 0]
+    assert list(map(exit_status, machines)) == [0, 0]
     return [torch.load(out / f"result{rank}") for rank in (0, 1)]
 
 
@@ -79,24 +71,24 @@ def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(fork, s
     assert sorted(image["image_id"] for image in scored) == [f"test{n:04d}" for n in range(5)]
 
 
-def train_every_model(data, out):
+def train_every_model(out):
     torch.set_num_threads(1)
-    states = {}
+    states, files = {}, (str(out / "proposals.pkl"),)
+    settings = *SLIM, *TINY_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 4
+    settings += "DATASETS.PROPOSAL_FILES_TRAIN", files, "DATASETS.TEST", (), "MODEL.DEVICE", "cpu"
     for name in MODELS:
-        trainer = build_trainer(data, out, *SLIM, "SOLVER.MAX_ITER", "2", name=name)
+        trainer = Trainer(load_config(named_configs()[name], settings))
         if comm.get_rank() == 1:
-            trainer.samples.__getitem__ = partial(without_boxes, trainer.samples.__getitem__)
+            trainer.samples.records = [r | {"annotations": []} for r in trainer.samples.records]
         trainer.train()
         states[name] = trainer.model.state_dict()
     torch.save(states, out / f"result{comm.get_rank()}")
 
 
-def without_boxes(draw, position):
-    image, labels = draw(position)
-    return image, Labels(labels.boxes[:0], labels.classes[:0])
-
-
-def test_replicas_stay_identical_when_one_has_no_boxes(fork, shapes, tmp_path):
-    first, second = in_two_processes(partial(train_every_model, shapes, tmp_path), tmp_path)
-    assert tuple(first) == MODELS
+def test_replicas_stay_identical_when_one_has_no_boxes(fork, tmp_path):
+    boxes = np.array([[0.0, 0, 320, 240], [50, 50, 200, 200]])
+    stored = {"ids": [1, 2, 3], "boxes": [boxes] * 3, "objectness_logits": [np.zeros(2)] * 3}
+    (tmp_path / "proposals.pkl").write_bytes(pickle.dumps(stored))
+    first, second = in_two_processes(partial(train_every_model, tmp_path), tmp_path)
+    assert len(first) >= 19
     torch.testing.assert_close(first, second, atol=0, rtol=0)
