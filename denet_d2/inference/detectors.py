@@ -64,7 +64,7 @@ class Detector:
 
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         """Begin a batch, and return the function that gives its outputs."""
-        with torch.no_grad():
+        with torch.inference_mode():
             outputs = self.model(batch)
         return lambda: outputs
 

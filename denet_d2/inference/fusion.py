@@ -106,17 +106,19 @@ class OnednnLinear(nn.Module):
 
 
 class StridedMaxPool(nn.Module):
-    """The stem's 3×3 pooling of stride 2. On a CPU, PyTorch's also computes unused indices."""
+    """The stem's 3×3 pooling of stride 2, which writes over its input.
+
+    On a CPU, PyTorch's also computes unused indices.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:
             return F.max_pool2d(x, 3, 2, 1)
-        for _ in range(2):
-            odd = x[:, :, 1::2]
-            x = torch.maximum(x[:, :, ::2], odd)
-            x[:, :, 1:].clamp_(min=odd[:, :, :-1])
-            x = x.transpose(2, 3)
-        return x
+        rows = x[:, :, ::2].clamp_(min=x[:, :, 1::2])
+        rows[:, :, 1:].clamp_(min=x[:, :, 1:-1:2])
+        pooled = torch.maximum(rows[..., ::2], rows[..., 1::2])
+        pooled[..., 1:].clamp_(min=rows[..., 1:-1:2])
+        return pooled
 
 
 class FusedBlock(nn.Module):

@@ -79,9 +79,8 @@ class DeNet(GeneralizedRCNN):
         # Whole rows at a time: a CPU cannot vectorise over the three values of a pixel.
         _, channels, _, width = pixels.shape
         mean, std = (values.flatten().repeat(width) for values in (self.pixel_mean, self.pixel_std))
-        rows = (
-            pixels.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True).sub_(mean).div_(std)
-        )
+        rows = pixels.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True)
+        rows.sub_(mean).mul_(1 / std)
         return rows.to(self.compute_dtype).unflatten(2, (width, channels)).permute(0, 3, 1, 2)
 
     def preprocess_image(self, batched_inputs: Inputs) -> ImageList:
