@@ -73,6 +73,8 @@ def _model_keys() -> CfgNode:
     model.HEAD.FEATURES = 64
     # Coarser outputs of the backbone that are added to the sampling map and the class map.
     model.HEAD.CONTEXT_STRIDES = ()
+    # Let what the whole image shows shift the class map. A small object says little by itself.
+    model.HEAD.SCENE = False
     model.HEAD.FC_DIMS = (1024, 512)
     # Above 0, the FC layers have this rank, and full ones are truncated by SVD as they load.
     model.HEAD.SVD_RANK = 0

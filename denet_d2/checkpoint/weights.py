@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 # Ours, then those of the stock Faster R-CNN, RetinaNet and mask head.
 CLASS_LAYERS = re.compile(
-    r"\.(class_logits|class_map|cls_score|box_predictor\.bbox_pred|mask_head\.predictor)\."
+    r"\.(class_(logits|map|scene)|cls_score|box_predictor\.bbox_pred|mask_head\.predictor)\."
 )
 
 

@@ -79,7 +79,7 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
 def _use_fine_stride(cfg: CfgNode) -> None:
     """DeNet+ with cells of 4 pixels."""
     denet = cfg.MODEL.DENET
-    denet.STRIDE, denet.HEAD.CONTEXT_STRIDES = 4, (8, 16)
+    denet.STRIDE, denet.HEAD.CONTEXT_STRIDES, denet.HEAD.SCENE = 4, (8, 16), True
     denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
     denet.SEARCH.MAX_CORNERS = 128
 

@@ -29,7 +29,7 @@ from denet_d2.modeling.build import build_detector
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 BOTTLENECKS = "MODEL.RESNETS.DEPTH", "50", "MODEL.RESNETS.RES2_OUT_CHANNELS", "256"
 FINE = "MODEL.DENET.STRIDE", "4", "MODEL.DENET.DECODER.CHANNELS", "(32,32,16)"
-FINE += "MODEL.DENET.HEAD.CONTEXT_STRIDES", "(8,16)"
+FINE += "MODEL.DENET.HEAD.CONTEXT_STRIDES", "(8,16)", "MODEL.DENET.HEAD.SCENE", "True"
 MODELS = [
     ("denet34_plus", *FINE),
     ("denet34",),

@@ -108,6 +108,7 @@ class QualityPredictor(nn.Module):
     """DeNet+'s: a class's score estimates the refined box's IoU, helped by a dense class map.
 
     The class map has the `stride` of the first of `channels`, the backbone's outputs that it reads.
+    With `scene`, each feature's maximum over the last of them adds to the whole map.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class QualityPredictor(nn.Module):
         box_weight: float,
         channels: dict[str, int],
         stride: int,
+        scene: bool = False,
     ) -> None:
         super().__init__()
         self.num_classes, self.stride = num_classes, stride
@@ -127,11 +129,17 @@ class QualityPredictor(nn.Module):
         for level in self.class_map.levels:
             start_at(level, -4 / len(channels))
         self.box_deltas = start_at(nn.Linear(hidden, 4), 0)
+        *_, coarsest = channels.values()
+        self.class_scene = start_at(nn.Linear(coarsest, num_classes), 0) if scene else None
 
     def forward(
         self, hidden: Tensor, rois: Tensor, features: dict[str, Tensor], cells: Tensor
     ) -> Predictions:
         class_map = self.class_map(features).float()
+        if self.class_scene is not None:
+            peaks = features[self.class_map.in_features[-1]].amax((2, 3))
+            # Maxima are several times larger than the features that the other layers see.
+            class_map = class_map + self.class_scene(peaks).float()[..., None, None] / 4
         middle = slice(cells.shape[-1] // 2 - 1, cells.shape[-1] // 2 + 2)
         evidence = sample(class_map, cells[..., middle, middle]).mean((2, 3))
         logits = self.class_logits(hidden).float() + evidence + 3

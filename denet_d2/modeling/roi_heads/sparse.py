@@ -102,7 +102,7 @@ class SparseROIHeads(StandardROIHeads):
         predictors = {
             "SoftmaxPredictor": lambda: SoftmaxPredictor(*common),
             "FocalPredictor": lambda: FocalPredictor(*common),
-            "QualityPredictor": lambda: QualityPredictor(*common, channels, stride),
+            "QualityPredictor": lambda: QualityPredictor(*common, channels, stride, head.SCENE),
         }
         roi_sampler = choose(ROI_SAMPLERS, head.ROI_SAMPLER, "MODEL.DENET.HEAD.ROI_SAMPLER")
         return {
