@@ -71,5 +71,9 @@ if __name__ == "__main__":
         settings = "SOLVER.MAX_ITER", str(args.steps), "DATALOADER.NUM_WORKERS", str(args.workers)
         options = TrainingOptions(size=96, overrides=(*NARROW, *settings))
         # On a machine with no idle cores, no workers would start.
-        with patch("denet_d2.data.loaders.usable_cores", lambda: 1000):
+        # At this size the images would count as large photos, and fill their bounded cache.
+        with (
+            patch("denet_d2.data.loaders.usable_cores", lambda: 1000),
+            patch("denet_d2.data.photo_cache.MEMORY_SHARE", 0),
+        ):
             train(data, Path(folder, "run"), options, hooks=[PrintMemory()])

@@ -100,6 +100,8 @@ def _augmentation_keys() -> CfgNode:
     augment.MIN_VISIBLE = 0.3
     # Clip boxes to the window. Unclipped, the corners outside it are no targets.
     augment.CLIP_BOXES = True
+    # This share of the samples is made of parts of four images. It cuts large objects apart.
+    augment.MOSAIC = 0.0
     return augment
 
 

@@ -91,6 +91,9 @@ class Labels(NamedTuple):
     proposals: np.ndarray | None = None
 
 
+Sample = tuple[torch.Tensor, Labels]
+
+
 def training_input(image: torch.Tensor, labels: Labels) -> Record:
     boxes, classes = Boxes(torch.from_numpy(labels.boxes)), torch.from_numpy(labels.classes)
     instances = Instances(tuple(image.shape[1:]), gt_boxes=boxes, gt_classes=classes)

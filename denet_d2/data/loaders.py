@@ -22,11 +22,11 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..devices import usable_cores
 from ..errors import UserError, attempt, unwrap
-from .labels import Labels, Record, training_input
+from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
+from .mosaic import mosaic
 
 SHARED_MEMORY = Path("/dev/shm")
-Sample = tuple[torch.Tensor, Labels]
 # B×H×W×3 images, and each one's labels.
 PackedBatch = tuple[torch.Tensor, tuple[Labels, ...]]
 
@@ -39,11 +39,16 @@ def _order(seed: int, epoch: int, length: int) -> np.ndarray:
 class TrainingSamples(Dataset[Sample]):
     """The endless sequence of augmented samples of a run, reshuffled for every epoch."""
 
-    def __init__(self, records: Sequence[Record], mapper: TrainingMapper, seed: int) -> None:
+    def __init__(
+        self, records: Sequence[Record], mapper: TrainingMapper, seed: int, mosaics: float = 0
+    ) -> None:
+        if mosaics and (mapper.masks or mapper.mirrored_keypoints or mapper.proposals):
+            raise UserError("INPUT.AUGMENT.MOSAIC must be 0 with masks, keypoints or proposals.")
         # Serialised into one array, which the workers share.
         self.records = DatasetFromList(records, copy=False)
         self.mapper = mapper
         self.seed = seed
+        self.mosaics = mosaics
 
     def __getitems__(self, positions: list[int]) -> list[Sample] | UserError:
         """Without workers the model is waiting, so its cores share the batch."""
@@ -54,7 +59,13 @@ class TrainingSamples(Dataset[Sample]):
     def __getitem__(self, position: int) -> Sample:
         epoch, place = divmod(position, len(self.records))
         record = self.records[_order(self.seed, epoch, len(self.records))[place]]
-        return self.mapper.draw(record, np.random.default_rng([self.seed, 1, position]))
+        rng = np.random.default_rng([self.seed, 1, position])
+        sample = self.mapper.draw(record, rng)
+        if rng.random() >= self.mosaics:
+            return sample
+        others = [self.records[index] for index in rng.integers(len(self.records), size=3)]
+        samples = [sample, *(self.mapper.draw(other, rng) for other in others)]
+        return mosaic(samples, self.mapper.min_visible, rng)
 
 
 def _worker_options(cfg: CfgNode, batch_bytes: int) -> dict[str, Any]:

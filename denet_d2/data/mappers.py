@@ -15,7 +15,15 @@ from PIL import Image
 from ..config import choose
 from ..errors import UserError
 from .images import read_reduced
-from .labels import Labels, Placement, Record, boxes_and_classes, to_proposals, training_input
+from .labels import (
+    Labels,
+    Placement,
+    Record,
+    Sample,
+    boxes_and_classes,
+    to_proposals,
+    training_input,
+)
 from .photo_cache import PhotoCache
 from .pixels import change_colors, resize, shrink_towards, warp
 from .windows import WINDOWS, Window, draw_window, visible_share
@@ -92,7 +100,7 @@ class TrainingMapper:
         rng = rng or np.random.default_rng(np.random.randint(2**31))
         return training_input(*self.draw(record, rng))
 
-    def draw(self, record: Record, rng: np.random.Generator) -> tuple[torch.Tensor, Labels]:
+    def draw(self, record: Record, rng: np.random.Generator) -> Sample:
         objects = [
             annotation
             for annotation in record.get("annotations", [])

@@ -62,7 +62,9 @@ class Trainer(TrainerBase):
         self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, len(records))
 
         seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
-        self.samples = TrainingSamples(records, TrainingMapper.from_config(cfg), seed)
+        self.samples = TrainingSamples(
+            records, TrainingMapper.from_config(cfg), seed, cfg.INPUT.AUGMENT.MOSAIC
+        )
         torch.manual_seed(seed)
         self.model = build_detector(cfg).train()
         check_norms(self.model)

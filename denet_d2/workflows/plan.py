@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
-FINE_STRIDE_FROM = 0.25
+MANY_SMALL = 0.25
 MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
 LEAST_STEPS, MOST_EPOCHS = 1500, 150
@@ -76,12 +76,21 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
 
 
-def _use_fine_stride(cfg: CfgNode) -> None:
-    """DeNet+ with cells of 4 pixels."""
-    denet = cfg.MODEL.DENET
-    denet.STRIDE, denet.HEAD.CONTEXT_STRIDES, denet.HEAD.SCENE = 4, (8, 16), True
-    denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
-    denet.SEARCH.MAX_CORNERS = 128
+def _suit_small_objects(cfg: CfgNode, options: TrainingOptions) -> None:
+    model, given = cfg.MODEL, options.settings().MODEL
+    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or given.MASK_ON)
+    # The paper's models keep the paper's augmentation.
+    if cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow" and boxes_only:
+        logger.info("Many objects are small, so half of the samples are mosaics.")
+        cfg.INPUT.AUGMENT.MOSAIC = 0.5
+    # An override of the decoder or the stride would not fit the rest of the fine variant.
+    own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
+    if "_plus" in str(options.model) and not own_decoder:
+        logger.info("Many objects are small, so corners are found at stride 4.")
+        denet = model.DENET
+        denet.STRIDE, denet.HEAD.CONTEXT_STRIDES, denet.HEAD.SCENE = 4, (8, 16), True
+        denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
+        denet.SEARCH.MAX_CORNERS = 128
 
 
 def plan(
@@ -96,16 +105,13 @@ def plan(
     cfg = base_config(options.model)
     require_whole_detector(cfg)
     set_input_size(cfg, options.size)
-    images, is_plus = len(training), options.model in named_configs() and "_plus" in options.model
-    # An override of the decoder or the stride would not fit the rest of the fine variant.
-    own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
+    images = len(training)
     if began_with and options.model in named_configs():
-        # A resumed run keeps its model, whatever would be chosen today.
-        cfg.MODEL.DENET = began_with.MODEL.DENET
+        # A resumed run keeps its model and augmentation, whatever would be chosen today.
+        cfg.MODEL.DENET, cfg.INPUT.AUGMENT = began_with.MODEL.DENET, began_with.INPUT.AUGMENT
         cfg.MODEL.ANCHOR_GENERATOR = began_with.MODEL.ANCHOR_GENERATOR
-    elif is_plus and not own_decoder and small_share(training, options.size) > FINE_STRIDE_FROM:
-        logger.info("Many objects are small, so corners are found at stride 4.")
-        _use_fine_stride(cfg)
+    elif options.model in named_configs() and small_share(training, options.size) > MANY_SMALL:
+        _suit_small_objects(cfg, options)
     override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
     if not _is_config_file(options.model):

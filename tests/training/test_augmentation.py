@@ -13,6 +13,8 @@ from pycocotools import mask as rle
 from small import small_config
 
 from denet_d2.data import InferenceMapper, TrainingMapper
+from denet_d2.data.labels import Labels
+from denet_d2.data.mosaic import mosaic
 from denet_d2.data.pixels import change_colors
 from denet_d2.data.windows import draw_window, inception_window, visible_share
 from denet_d2.errors import UserError
@@ -145,3 +147,21 @@ def test_masks_keypoints_and_proposals_follow_their_pixels(tmp_path, encoded):
 def test_stored_proposals_follow_the_test_size(tmp_path):
     inputs = InferenceMapper(100, 100, "RGB", 5)(white_triangle(tmp_path / "a.png", False))
     assert inputs["proposals"].proposal_boxes.tensor.tolist() == [[20, 10, 75.5, 50.5]]
+
+
+@given(st.integers(0, 10_000))
+def test_a_mosaics_boxes_follow_their_pixels(seed):
+    rng, samples = np.random.default_rng(seed), []
+    for number in range(4):
+        (x, y), (width, height) = rng.integers(0, 50, 2), rng.integers(2, 12, 2)
+        image = torch.zeros(3, 64, 64, dtype=torch.uint8)
+        image[:, y : y + height, x : x + width] = number + 1
+        samples.append(
+            (image, Labels(np.array([[x, y, x + width, y + height]], float), np.array([number])))
+        )
+    samples[3] = 0 * image, Labels(np.zeros((0, 4)), np.zeros(0, int))
+    image, labels = mosaic(samples, 0.3, rng)
+    assert labels.classes.tolist() == [0, 1, 2] and image.max() == 3
+    for number, box in enumerate(labels.boxes):
+        x, y, width, height = cv2.boundingRect((image[0] == number + 1).byte().numpy())
+        assert box.tolist() == [x, y, x + width, y + height]
