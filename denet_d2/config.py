@@ -100,7 +100,8 @@ def _augmentation_keys() -> CfgNode:
     augment.MIN_VISIBLE = 0.3
     # Clip boxes to the window. Unclipped, the corners outside it are no targets.
     augment.CLIP_BOXES = True
-    # This share of the samples is made of parts of four images. It cuts large objects apart.
+    # This share of the samples is made of parts of four images. It cuts large objects apart:
+    # boxes are clipped to their part, and MIN_VISIBLE applies to them once more.
     augment.MOSAIC = 0.0
     return augment
 
@@ -138,9 +139,11 @@ def load_config(path: str | Path, overrides: Sequence[object] = ()) -> CfgNode:
         raise UserError(f"There is no config file '{path}'. Ours are in {CONFIGS.resolve()}.")
     cfg = default_config()
     try:
-        if "EPOCHS" in cfg.load_yaml_with_base(str(found[0]), False).get("SOLVER", {}):
-            # Our recipes leave these unset, because Detectron2's trainer cannot run on them.
-            cfg.SOLVER.MAX_ITER, cfg.SOLVER.AMP.ENABLED = 0, True
+        # Our recipes leave these two unset, because Detectron2's trainer cannot run on them.
+        is_ours = "EPOCHS" in cfg.load_yaml_with_base(str(found[0]), False).get("SOLVER", {})
+        cfg.SOLVER.AMP.ENABLED = is_ours
+        if is_ours or "SOLVER.EPOCHS" in overrides:
+            cfg.SOLVER.MAX_ITER = 0
         cfg.merge_from_file(str(found[0]), allow_unsafe=False)
     except (
         KeyError,

@@ -16,7 +16,8 @@ def design_of(cfg: CfgNode) -> dict[str, Any]:
     if model.PROPOSAL_GENERATOR.NAME == "CornerProposalGenerator":
         keys += ["MODEL.DENET.STRIDE"]
     if model.ROI_HEADS.NAME == "SparseROIHeads":
-        keys += ["MODEL.DENET.STRIDE", "MODEL.DENET.HEAD.GRID"]
+        keys += ["MODEL.DENET.STRIDE", "MODEL.DENET.HEAD.GRID", "MODEL.DENET.HEAD.CONTEXT_STRIDES"]
+        keys += ["INPUT.MIN_SIZE_TRAIN"] if model.DENET.HEAD.GRID == "BoxGrid" else []
     return json.loads(json.dumps({key: attrgetter(key)(cfg) for key in keys}))
 
 

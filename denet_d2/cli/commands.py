@@ -61,7 +61,7 @@ def denet(
 def inspect(data: Data, size: Size = None, as_json: Json = False) -> None:
     """Check a dataset, and count its images and boxes."""
     dataset = load_dataset(data)
-    summary = summarize(dataset, size or default_size(next(iter(dataset.splits.values()))))
+    summary = summarize(dataset, size or default_size(dataset.splits[dataset.main_split]))
     if as_json:
         print(json.dumps(summary))
     else:
@@ -181,7 +181,7 @@ def compare(
 def export(
     model: Model,
     out: Annotated[Path, Option(help="The file to write: NAME.onnx, or NAME.xml for OpenVINO.")],
-    kind: Annotated[str, Option("--format", help="onnx or openvino.")] = "onnx",
+    kind: Annotated[str | None, Option("--format", help="onnx, or openvino for NAME.xml.")] = None,
     int8: Annotated[Path | None, Option(help="Quantise for OpenVINO on this dataset.")] = None,
     check: Annotated[Path | None, Option(help="Compare with the original on this dataset.")] = None,
 ) -> None:

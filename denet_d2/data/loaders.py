@@ -42,6 +42,8 @@ class TrainingSamples(Dataset[Sample]):
     def __init__(
         self, records: Sequence[Record], mapper: TrainingMapper, seed: int, mosaics: float = 0
     ) -> None:
+        if not 0 <= mosaics <= 1:
+            raise UserError("INPUT.AUGMENT.MOSAIC must be from 0 to 1.")
         if mosaics and (mapper.masks or mapper.mirrored_keypoints or mapper.proposals):
             raise UserError("INPUT.AUGMENT.MOSAIC must be 0 with masks, keypoints or proposals.")
         # Serialised into one array, which the workers share.

@@ -26,7 +26,7 @@ from .labels import (
 )
 from .photo_cache import PhotoCache
 from .pixels import change_colors, resize, shrink_towards, warp
-from .windows import WINDOWS, Window, draw_window, visible_share
+from .windows import WINDOWS, Window, draw_window, stay_visible
 
 
 def _to_tensor(rgb: np.ndarray, image_format: str) -> torch.Tensor:
@@ -124,8 +124,7 @@ class TrainingMapper:
         image = change_colors(shrink_towards(image, long_side), self.color, rng)
         image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)
 
-        share = visible_share(boxes, window)
-        kept = (share >= self.min_visible) & (share > 0)
+        kept = stay_visible(boxes, window, self.min_visible)
         objects, place = (
             list(compress(objects, kept)),
             Placement(scale, shift, (self.size, self.size)),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .labels import Labels, Sample
-from .windows import visible_share
+from .windows import stay_visible
 
 
 def mosaic(samples: Sequence[Sample], min_visible: float, rng: np.random.Generator) -> Sample:
@@ -24,8 +24,7 @@ def mosaic(samples: Sequence[Sample], min_visible: float, rng: np.random.Generat
         x, y = start.clip(0, side - size).astype(int)
         part = np.array([x, y, x + size[0], y + size[1]])
         image[:, y0:y1, x0:x1] = source[:, y : part[3], x : part[2]]
-        share = visible_share(labels.boxes, part)
-        kept = (share >= min_visible) & (share > 0)
+        kept = stay_visible(labels.boxes, part, min_visible)
         moved = labels.boxes[kept] + [x0 - x, y0 - y] * 2
         boxes.append(moved.clip([x0, y0] * 2, [x1, y1] * 2))
         classes.append(labels.classes[kept])

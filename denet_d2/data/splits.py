@@ -50,12 +50,9 @@ def hold_out(records: list[Record]) -> tuple[list[Record], list[Record]]:
 
 
 def _default_training_split(dataset: Dataset) -> str:
-    for name in ("train", "trainval"):
-        if name in dataset.splits:
-            return name
-    if len(dataset.splits) > 1:
+    if len(dataset.splits) > 1 and dataset.main_split not in ("train", "trainval"):
         raise UserError(f"Choose one of {', '.join(dataset.splits)} with --train-split.")
-    return next(iter(dataset.splits))
+    return dataset.main_split
 
 
 def training_and_validation(

@@ -51,6 +51,11 @@ def visible_share(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
     return inside.clip(0).prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1e-9)
 
 
+def stay_visible(boxes: np.ndarray, window: np.ndarray, least_share: float) -> np.ndarray:
+    share = visible_share(boxes, window)
+    return (share >= least_share) & (share > 0)
+
+
 def draw_window(
     draw: Window, width: int, height: int, boxes: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:

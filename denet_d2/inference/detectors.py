@@ -64,7 +64,8 @@ class Detector:
 
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         """Begin a batch, and return the function that gives its outputs."""
-        with torch.inference_mode():
+        # Faster, but Detectron2's evaluator writes to keypoints, which that mode would forbid.
+        with torch.inference_mode(runs_on_cores(self.model)), torch.no_grad():
             outputs = self.model(batch)
         return lambda: outputs
 

@@ -86,12 +86,12 @@ class OnednnUpsampling(nn.Module):
     def __init__(self, conv: nn.ConvTranspose2d) -> None:
         super().__init__()
         self.geometry = conv.padding, conv.output_padding, conv.stride, conv.dilation, conv.groups
-        self.weight, self.bias, self._is_packed = conv.weight.detach(), conv.bias, False
+        self.weight, self.bias = conv.weight.detach(), conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self._is_packed:
-            pack, self._is_packed = onednn._reorder_convolution_transpose_weight, True
-            self.weight = pack(self.weight, *self.geometry, x.shape)
+        if not (weight := self.weight).is_mkldnn:
+            pack = onednn._reorder_convolution_transpose_weight
+            self.weight = pack(weight, *self.geometry, x.shape)
         convolve = onednn._convolution_transpose_pointwise
         return convolve(x, self.weight, self.bias, *self.geometry, "none", [], None)
 

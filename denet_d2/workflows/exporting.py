@@ -44,12 +44,13 @@ def _images(data: Path) -> list[list[str]]:
 
 def export(
     model_path: Path,
-    kind: str,
+    kind: str | None,
     out: Path,
     int8_data: Path | None = None,
     check_data: Path | None = None,
 ) -> Path:
     """Returns the file to load, which is `out` with the format's suffix."""
+    kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
     suffix = choose(SUFFIXES, kind.lower(), "--format")
     if int8_data and suffix != ".xml":
         raise UserError("--int8 needs --format openvino.")

@@ -76,16 +76,16 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
 
 
-def _suit_small_objects(cfg: CfgNode, options: TrainingOptions) -> None:
-    model, given = cfg.MODEL, options.settings().MODEL
-    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or given.MASK_ON)
+def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, many_are_small: bool) -> None:
+    keys, model = options.overrides[::2], cfg.MODEL
+    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or "MODEL.MASK_ON" in keys)
     # The paper's models keep the paper's augmentation.
-    if cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow" and boxes_only:
-        logger.info("Many objects are small, so half of the samples are mosaics.")
-        cfg.INPUT.AUGMENT.MOSAIC = 0.5
+    takes_mosaics = boxes_only and cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow"
+    cfg.INPUT.AUGMENT.MOSAIC = 0.5 if many_are_small and takes_mosaics else 0.0
     # An override of the decoder or the stride would not fit the rest of the fine variant.
-    own_decoder = any("DENET.DECODER" in key or "STRIDE" in key for key in options.overrides[::2])
-    if "_plus" in str(options.model) and not own_decoder:
+    own_decoder = any("DENET" in key and ("DECODER" in key or "STRIDE" in key) for key in keys)
+    is_plus = options.model in named_configs() and "_plus" in options.model
+    if many_are_small and is_plus and not own_decoder:
         logger.info("Many objects are small, so corners are found at stride 4.")
         denet = model.DENET
         denet.STRIDE, denet.HEAD.CONTEXT_STRIDES, denet.HEAD.SCENE = 4, (8, 16), True
@@ -102,23 +102,25 @@ def plan(
 ) -> CfgNode:
     """The config for settled options. Overrides, and a config file's schedule, win."""
     assert options.model and options.size
-    cfg = base_config(options.model)
+    is_named, is_yaml = options.model in named_configs(), _is_config_file(options.model)
+    if began_with and not is_yaml:
+        # A resumed run keeps its model and recipe, whatever would be chosen today.
+        cfg = began_with.clone()
+        cfg.MODEL.DEVICE = default_config().MODEL.DEVICE
+    else:
+        cfg = base_config(options.model)
+        set_input_size(cfg, options.size)
+        if not is_yaml:
+            _suit_object_sizes(cfg, options, small_share(training, options.size) > MANY_SMALL)
     require_whole_detector(cfg)
-    set_input_size(cfg, options.size)
     images = len(training)
-    if began_with and options.model in named_configs():
-        # A resumed run keeps its model and augmentation, whatever would be chosen today.
-        cfg.MODEL.DENET, cfg.INPUT.AUGMENT = began_with.MODEL.DENET, began_with.INPUT.AUGMENT
-        cfg.MODEL.ANCHOR_GENERATOR = began_with.MODEL.ANCHOR_GENERATOR
-    elif options.model in named_configs() and small_share(training, options.size) > MANY_SMALL:
-        _suit_small_objects(cfg, options)
     override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
-    if not _is_config_file(options.model):
+    if not is_yaml:
         batch = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
         solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
         enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
-        usual = solver.EPOCHS if options.model in named_configs() else FINE_TUNING_EPOCHS
+        usual = solver.EPOCHS if is_named else FINE_TUNING_EPOCHS
         solver.EPOCHS = float(max(usual, enough))
         solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
     if options.epochs:
@@ -130,5 +132,7 @@ def plan(
     length = f"{options.minutes:g} minutes" if options.minutes else f"{solver.EPOCHS:g} epochs"
     if solver.MAX_ITER and not options.minutes:
         length = f"{solver.MAX_ITER} steps"
+    if mosaics := cfg.INPUT.AUGMENT.MOSAIC:
+        logger.info(f"{mosaics:.0%} of the samples are mosaics of four images.")
     logger.info(f"Model {options.model} at {max(cfg.INPUT.MIN_SIZE_TRAIN)} px, for {length}.")
     return cfg

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -181,6 +182,11 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
         options = settle(TrainingOptions(overrides=overrides), squares(side, images))
         cfg = plan(options, squares(side, images), 7, tmp_path)
         assert (4 if side == 10 else 8) == cfg.MODEL.DENET.STRIDE
+        baseline = plan(
+            replace(options, model="faster_rcnn_r18"), squares(side, images), 7, tmp_path
+        )
+        assert cfg.INPUT.AUGMENT == baseline.INPUT.AUGMENT
+        assert (0.5 if side == 10 else 0) == cfg.INPUT.AUGMENT.MOSAIC
         assert cfg.MODEL.ROI_HEADS.NUM_CLASSES == 7
         return options.model, cfg.INPUT.MAX_SIZE_TEST, cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.EPOCHS
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.images import read_reduced
+from denet_d2.devices import usable_cores
 from denet_d2.errors import UserError, attempt
 from denet_d2.files import cache_folder, write_atomically
 
@@ -57,7 +58,7 @@ def _decode_all(images: list[str], findings: Findings) -> dict[str, Size]:
 
     batches = [images[i : i + _IMAGES_PER_TASK] for i in range(0, len(images), _IMAGES_PER_TASK)]
     sizes = {}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
         for results in pool.map(lambda batch: {i: attempt(size_of, i) for i in batch}, batches):
             for image, result in results.items():
                 if isinstance(result, UserError):

@@ -38,6 +38,11 @@ class Dataset:
     # split → class name → the COCO file's own category id
     source_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
 
+    @property
+    def main_split(self) -> str:
+        """The split that is trained on unless another is named."""
+        return next((s for s in ("train", "trainval") if s in self.splits), next(iter(self.splits)))
+
 
 def load_dataset(path: str | Path) -> Dataset:
     """Read and check a COCO, Pascal VOC or YOLO dataset, given its folder or annotation file.

@@ -59,7 +59,7 @@ def _summarize_split(
 
 
 def _warnings(dataset: Dataset, splits: dict[str, Any], input_size: int) -> Iterator[str]:
-    main = next((name for name in ("train", "trainval") if name in splits), next(iter(splits)))
+    main = dataset.main_split
     if (share := splits[main]["small_share"]) >= _MANY_SMALL:
         yield (
             f"{share:.0%} of the objects in {main} are too small at an input size of {input_size}: "
