@@ -101,7 +101,7 @@ class Detections(NamedTuple):
         # Detectron2 rescales the boxes in place, which autograd forbids on the rows of a batch.
         rows = zip(
             image_sizes,
-            self.boxes.detach(),
+            self.boxes,
             self.scores,
             self.classes,
             self.counts.tolist(),
@@ -109,7 +109,10 @@ class Detections(NamedTuple):
         )
         return [
             Instances(
-                size, pred_boxes=Boxes(boxes[:n]), scores=scores[:n], pred_classes=classes[:n]
+                size,
+                pred_boxes=Boxes(boxes[:n].detach()),
+                scores=scores[:n],
+                pred_classes=classes[:n],
             )
             for size, boxes, scores, classes, n in rows
         ]

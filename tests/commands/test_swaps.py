@@ -8,12 +8,12 @@ import shlex
 
 import pytest
 import torch
-from small import ROOT, SLIM, TINY_INPUT, lively_model
+from small import ROOT, SLIM, SMALL_INPUT, lively_model
 
 from denet_d2.config import load_config
 
 PAGE = (ROOT / "docs/swaps.md").read_text(encoding="utf-8")
-SHORT = [*SLIM, *TINY_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "SEED", 0]
+SHORT = [*SLIM, *SMALL_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "SEED", 0]
 SHORT += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0", "TEST.DETECTIONS_PER_IMAGE", 10]
 
 
@@ -47,7 +47,7 @@ def test_each_pipeline_trains_and_evaluates(fork, block, tmp_path):
         assert expected.get(name, {"bbox/AP", "loss_cls"}) <= set(last)
     for file in tmp_path.glob("output/*/inference/*/box_proposals.pkl"):
         stored = pickle.loads(file.read_bytes())
-        assert stored["ids"] == [1, 2, 3] and max(b.max(initial=0) for b in stored["boxes"]) > 64
+        assert stored["ids"] == [1, 2, 3] and max(b.max(initial=0) for b in stored["boxes"]) > 96
 
 
 @pytest.mark.parametrize("number", range(len(blocks("python"))))

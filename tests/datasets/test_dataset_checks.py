@@ -6,7 +6,7 @@ import pytest
 from dataset_writers import STANDARD, TRAIN, VAL, coco, images, replace, scenes, voc, write
 from PIL import Image
 
-from denet_d2.data.datasets import checks, load_dataset
+from denet_d2.data.datasets import checks, image_check, load_dataset
 from denet_d2.errors import UserError
 
 JSON, XML, TXT = "annotations/instances_train.json", "Annotations/a.xml", "labels/train/a.txt"
@@ -157,8 +157,10 @@ def test_coco_flags_areas_and_masks_are_kept(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read = [], checks.read_reduced
-    monkeypatch.setattr(checks, "read_reduced", lambda *args: paths.append(args[0]) or read(*args))
+    paths, read = [], image_check.read_reduced
+    monkeypatch.setattr(
+        image_check, "read_reduced", lambda *args: paths.append(args[0]) or read(*args)
+    )
     return paths
 
 

@@ -27,6 +27,8 @@ SLIM = [
 ]
 TINY_INPUT = ["INPUT.MIN_SIZE_TRAIN", "(64,)", "INPUT.MIN_SIZE_TEST", "64"]
 TINY_INPUT += ["INPUT.MAX_SIZE_TEST", "64"]
+# In bfloat16, stock models need more: see SIZES in workflows/options.py.
+SMALL_INPUT = [word.replace("64", "96") for word in TINY_INPUT]
 
 
 def small_config(name, *overrides, size=64):

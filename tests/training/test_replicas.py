@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from detectron2.utils import comm
 from forks import CONTEXT, exit_status
-from small import SLIM, TINY_INPUT
+from small import SLIM, SMALL_INPUT
 from trainers import build_trainer
 
 from denet_d2.config import load_config, named_configs
@@ -74,7 +74,7 @@ def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(fork, s
 def train_every_model(out):
     torch.set_num_threads(1)
     states, files = {}, (str(out / "proposals.pkl"),)
-    settings = *SLIM, *TINY_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 4
+    settings = *SLIM, *SMALL_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 4, "SEED", 0
     settings += "DATASETS.PROPOSAL_FILES_TRAIN", files, "DATASETS.TEST", (), "MODEL.DEVICE", "cpu"
     for name in MODELS:
         trainer = Trainer(load_config(named_configs()[name], settings))
