@@ -143,13 +143,11 @@ def one_stage(name: str, cfg: CfgNode, plain: Any) -> Subject:
     return Subject(name, size, detector.precision, plain.device, call_for, facts, call_for)
 
 
-def peer(name: str, size: tuple[int, int], device: str, channels_last: bool = True) -> Subject:
+def peer(name: str, size: tuple[int, int], device: str) -> Subject:
     """A stock model, in whichever memory format and precision is fastest at batch 1."""
     record = _record(size)
     model = busy_model(load_config(named_configs()[name], ["MODEL.DEVICE", device]), record)
-    formats = {"": torch.contiguous_format}
-    if channels_last:
-        formats[", channels last"] = torch.channels_last
+    formats = {"": torch.contiguous_format, ", channels last": torch.channels_last}
 
     def run(variant: Any, half: bool, batch: int) -> Any:
         with torch.autocast(model.device.type, enabled=half):

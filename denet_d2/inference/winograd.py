@@ -29,7 +29,7 @@ PART_WITH_BIAS = 1
 def pays(shape: torch.Size) -> bool:
     """For an input of B×C×H×W. The mixing grows with H², and the saving with C."""
     _, channels, height, width = shape
-    return channels >= max(8 * height, 128) and height * width >= 100
+    return channels >= max(8 * height, 128) and height * width >= 256
 
 
 def row_kernels(weight: Tensor) -> Tensor:

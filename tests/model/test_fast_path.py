@@ -193,7 +193,7 @@ def test_the_fast_detector_serves_hybrids_however_much_they_find(name, threshold
     torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)
 
 
-@given(st.integers(1, 3), st.integers(10, 16), st.integers(10, 14), st.booleans())
+@given(st.integers(1, 3), st.integers(13, 16), st.integers(20, 23), st.booleans())
 @settings(max_examples=20)
 @torch.no_grad()
 def test_winograds_convolution_is_the_plain_one(batch, height, width, has_residual):
