@@ -1,6 +1,7 @@
 """Validation during `denet train`, which keeps the best model and the time to finish."""
 
 import logging
+import math
 import time
 from pathlib import Path
 
@@ -22,6 +23,8 @@ MOST_IMAGES, FEWEST_IMAGES = 1000, 16
 MOST_ROUNDS, TIMED_ROUNDS = 10, 4
 # All rounds together may take this share of a run.
 TIME_SHARE = 0.06
+# On n images, the AP of two equally good models differs by about this over √n.
+NOISE = 5
 
 
 class KeepBestModel(HookBase):
@@ -119,10 +122,12 @@ class KeepBestModel(HookBase):
         self._reserve(time.time() - start)
         ap50 = scores.metrics["AP50"] or 0.0
         trainer.storage.put_scalars(AP=scores.ap, AP50=ap50, smoothing_hint=False)
-        # Of two models that score alike, the one that has trained longer is kept.
-        is_record = self.best is None or round(scores.ap, 1) >= round(self.best.ap, 1)
+        # Of two models that score alike, the one that has trained longer is kept. The last one has
+        # seen the rate decay, so an earlier one must beat it by more than chance.
+        margin = NOISE / math.sqrt(len(self.records)) if trainer.finished else 0
+        is_record = self.best is None or round(scores.ap + margin, 1) >= round(self.best.ap, 1)
         logger.info(
             f"Epoch {trainer.epoch:.1f}: AP {scores.ap:.1f}, AP50 {ap50:.1f}"
-            + (" (best so far)" if is_record else "")
+            + (" (kept)" if is_record else "")
         )
         return scores if is_record else None

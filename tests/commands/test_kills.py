@@ -73,7 +73,7 @@ def test_a_best_model_that_was_not_yet_written_is_not_lost(shapes, tmp_path, mon
 
     def falling_ap(hook, predictor):
         scores = score(hook, predictor)
-        return replace(scores, metrics=scores.metrics | {"AP": 50 - hook.trainer.steps_done})
+        return replace(scores, metrics=scores.metrics | {"AP": 50 - 5 * hook.trainer.steps_done})
 
     def fail_once(path, model, info):
         saved.append(model.backbone.stages[0].norm.num_batches_tracked.item())

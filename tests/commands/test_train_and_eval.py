@@ -47,13 +47,17 @@ def test_inspect(denet, awkward):
 
 def test_the_model_learns_and_the_best_one_is_kept(denet, run, awkward):
     assert scores_of(denet, run, awkward, "--split", "train")["AP50"] > 50
-    best = max(row["AP"] for row in read_history(run) if "AP" in row)
+    aps = [row["AP"] for row in read_history(run) if "AP" in row]
+    best = aps[-1] if aps[-1] > max(aps) - 2 else max(aps)  # 2 is chance, on six images
     assert scores_of(denet, run, awkward, "--split", "valid")["AP"] == pytest.approx(best, abs=0.1)
     assert scores_of(denet, run / "model.safetensors", awkward)["split"] == "test"
 
 
-def test_a_worse_model_does_not_replace_a_better_one(denet, shapes, tmp_path, monkeypatch):
-    score, aps, saved = validation.score, iter([30.0, 10.0]), []
+@pytest.mark.parametrize(("last", "kept"), [(10.0, [30]), (27.0, [30]), (29.0, [30, 29])])
+def test_the_last_model_is_kept_unless_it_is_clearly_worse(
+    denet, shapes, tmp_path, monkeypatch, last, kept
+):
+    score, aps, saved = validation.score, iter([30.0, last]), []
 
     def staged(*args):
         scores = score(*args)
@@ -63,7 +67,9 @@ def test_a_worse_model_does_not_replace_a_better_one(denet, shapes, tmp_path, mo
     monkeypatch.setattr(validation, "score", staged)
     monkeypatch.setattr(validation, "save_model", lambda *args: saved.append(save(*args)))
     status, output, _ = denet("train", shapes, "--out", tmp_path, *BRIEFLY)
-    assert status == 0 and "AP 30.0" in output and len(saved) == 1 and not list(aps)
+    assert (
+        status == 0 and f"AP {kept[-1]}.0" in output and len(saved) == len(kept) and not list(aps)
+    )
 
 
 def test_the_report_stands_alone_and_keeps_names_as_text(run):
