@@ -38,6 +38,7 @@ from denet_d2.engine import (
 from denet_d2.errors import UserError, exit_on_user_error
 from denet_d2.evaluation import evaluate_datasets
 from denet_d2.inference.detectors import fast_detector
+from denet_d2.processes import in_first_process
 
 
 def read_config(args: argparse.Namespace) -> CfgNode:
@@ -90,8 +91,7 @@ def train(cfg: CfgNode, resume: bool) -> None:
         ]
     )
     trainer.resume_or_load(resume)
-    if comm.is_main_process():
-        trainer.store.record_config(cfg)
+    in_first_process(lambda: trainer.store.record_config(cfg))
     trainer.train()
 
 

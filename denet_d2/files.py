@@ -12,6 +12,11 @@ import torch
 PARTIAL = ".partial-"
 
 
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once it is complete.
@@ -23,8 +28,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     try:
         yield partial
         if durable:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
+            _flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -46,5 +50,8 @@ def staging(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as drafts:
         yield Path(drafts)
-        for file in list(Path(drafts).iterdir()):
+        files = list(Path(drafts).iterdir())
+        for file in files:
+            _flush(file)
+        for file in files:
             file.replace(folder / file.name)

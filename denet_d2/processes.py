@@ -4,10 +4,16 @@ from collections.abc import Callable
 
 from detectron2.utils import comm
 
-from .errors import UserError, attempt, unwrap
+from .errors import UserError
 
 
 def in_first_process(function: Callable[[], object]) -> None:
-    """All processes call it and wait. If the user is at fault, they all raise that error."""
-    outcome = attempt(function) if comm.is_main_process() else None
-    unwrap(comm.all_gather(outcome if isinstance(outcome, UserError) else None)[0])
+    """All processes call it and wait. They all raise a user's fault, or a file's error."""
+    fault = None
+    if comm.is_main_process():
+        try:
+            function()
+        except (UserError, OSError) as error:
+            fault = error
+    if shared := comm.all_gather(fault)[0]:
+        raise shared

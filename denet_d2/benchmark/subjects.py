@@ -131,7 +131,7 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
         )
 
 
-def one_stage(name: str, cfg: CfgNode, plain: Any) -> Subject:
+def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:
     """A model that reads or writes stored proposals. As in the papers, making them is not timed."""
     size = (cfg.INPUT.MAX_SIZE_TEST,) * 2
     record, detector = _record_for(cfg), fast_detector(plain)

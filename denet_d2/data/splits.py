@@ -93,7 +93,9 @@ def split_to_score(
     defaults = [split for split in ("test", "val") if split in dataset.splits]
     chosen = name or (defaults[0] if defaults else _default_training_split(dataset))
     records = get_split(dataset, chosen)
-    unseen = [record for record in records if fingerprint(record) not in trained_on]
+    unseen = [
+        record for record in records if not trained_on or fingerprint(record) not in trained_on
+    ]
     if seen := len(records) - len(unseen):
         if not name and any(record["annotations"] for record in unseen):
             return f"{chosen} (less {seen} training images)", unseen

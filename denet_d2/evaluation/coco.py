@@ -33,7 +33,7 @@ def _shapes(annotation: Record) -> Record:
     return shapes
 
 
-def to_coco(records: Sequence[Record], classes: list[str], shapes: bool = False) -> Record:
+def to_coco(records: Sequence[Record], classes: list[str], shapes: bool) -> Record:
     """Ground truth in COCO's format, whose category ids are the class indices."""
     annotations: list[Record] = []
     for record in records:

@@ -33,7 +33,7 @@ def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.S
     info.cfg.MODEL.DEVICE = device
     model = load_detector(info).eval() if trained else subjects.untrained(info)
     if not finds_objects_alone(info.cfg):
-        return [subjects.one_stage(name, info.cfg, model)]
+        return [subjects.on_stored_proposals(name, info.cfg, model)]
     return subjects.ours(name, Predictor.from_model(model, info), model, seconds)
 
 

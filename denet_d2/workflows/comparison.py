@@ -40,6 +40,13 @@ def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
     return replace(shared, model=model, minutes=length, epochs=None)
 
 
+def settle_for_all(shared: TrainingOptions, dataset: Dataset, split: str | None) -> TrainingOptions:
+    """The options of several runs that will be scored on `split`."""
+    split_to_score(dataset, split)  # a wrong name must not wait for the training
+    training, _ = training_and_validation(dataset, shared.train_split, shared.val_split)
+    return settle(shared, training)
+
+
 def train_apart(data: Path, folder: Path, options: TrainingOptions) -> None:
     """In a process of its own, so that each model pays for its start as it would alone."""
     if (saved := TrainingOptions.load(folder)) and not saved.is_like(options):
@@ -67,9 +74,8 @@ def compare(
 ) -> Results:
     """A row for each model. Finished runs in `out` are reused."""
     dataset = load_dataset(data)
-    split_to_score(dataset, split)  # a wrong name must not wait for the training
-    training, _ = training_and_validation(dataset, shared.train_split, shared.val_split)
-    entries = {spec: _entry(spec, settle(shared, training)) for spec in specs}
+    shared = settle_for_all(shared, dataset, split)
+    entries = {spec: _entry(spec, shared) for spec in specs}
     rows, curves = [], {}
     for spec, options in entries.items():
         folder = out / Path(spec).name.replace(":", "-")

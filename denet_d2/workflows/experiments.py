@@ -11,15 +11,14 @@ from ..checkpoint import ModelInfo, load_detector, read_info, save_model
 from ..checkpoint.model_file import find_model
 from ..data import Dataset, load_dataset
 from ..data.loaders import build_test_loader
-from ..data.splits import split_to_score, training_and_validation
+from ..data.splits import split_to_score
 from ..errors import UserError
 from ..evaluation.coverage import IOU_THRESHOLDS, CoverageEvaluator
 from ..inference import Predictor
 from ..reports.results import Results
-from .comparison import measure, train_apart
+from .comparison import measure, settle_for_all, train_apart
 from .evaluation import evaluate
 from .options import TrainingOptions
-from .plan import settle
 
 ROIS = (64, 144, 256, 400, 576, 784, 1024)
 # λs, λt and λb.
@@ -106,10 +105,7 @@ def vary_losses(
 ) -> Results:
     """Table 4. Finished runs in `out` are reused."""
     cases, dataset, rows = list(map(_loss_weights, triples)), load_dataset(data), []
-    split_to_score(dataset, split)  # a wrong name must not wait for the training
-    shared = settle(
-        shared, training_and_validation(dataset, shared.train_split, shared.val_split)[0]
-    )
+    shared = settle_for_all(shared, dataset, split)
     for weights in cases:
         names = [f"{weight:g}" for weight in weights]
         pairs = [(f"MODEL.DENET.{key}", name) for key, name in zip(LOSS_KEYS, names, strict=True)]

@@ -146,7 +146,7 @@ def test_a_video_gives_a_row_for_each_frame_and_a_drawn_video(
 def test_coco_results_score_in_pycocotools_what_eval_reports(denet, run, awkward, tmp_path):
     dataset = load_dataset(awkward)
     records = [r | {"image_id": 70 - n} for n, r in enumerate(dataset.splits["test"])]
-    labels = to_coco(records, dataset.classes)
+    labels = to_coco(records, dataset.classes, shapes=False)
     for image, record in zip(labels["images"], records, strict=True):
         image["file_name"] = record["file_name"].rpartition("/")[2]
     for key, entries in [("id", labels["categories"]), ("category_id", labels["annotations"])]:

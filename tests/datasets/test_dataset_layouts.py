@@ -288,7 +288,7 @@ def test_a_coco_file_gives_its_own_split_and_ids(tmp_path):
     standard_coco(tmp_path, classes=CLASSES[::-1])
     dataset = load_dataset(tmp_path / "annotations/instances_val.json")
     assert scenes(dataset) == {"val": VAL}
-    assert dataset.source_ids == {"val": {"disc": 1, "block": 2, "wedge": 3}}
+    assert dataset.classes == ["disc", "block", "wedge"]
     assert dataset.splits["val"][0]["image_id"] == 0
 
 

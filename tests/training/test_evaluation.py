@@ -109,7 +109,8 @@ def test_the_truth_scores_100_on_datasets_with_quirks(real_data):
 def test_scores_agree_with_pycocotools_on_a_real_file(real_data):
     labels = real_data / "coco/annotations/instances_val2017.json"
     dataset, rng = load_dataset(labels), np.random.default_rng(0)
-    records, ids, found, results = dataset.splits["val"], dataset.source_ids["val"], [], []
+    records, truth, found, results = dataset.splits["val"], COCO(labels), [], []
+    ids = {category["name"]: number for number, category in truth.cats.items()}
     for record in records:
         boxes, classes = (np.repeat(a, 2, 0) for a in boxes_and_classes(record["annotations"]))
         boxes += rng.normal(0, 0.08, boxes.shape) * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
@@ -117,7 +118,6 @@ def test_scores_agree_with_pycocotools_on_a_real_file(real_data):
         for (x0, y0, x1, y1), value, index in zip(boxes, found[-1].scores, classes, strict=True):
             ours = {"image_id": record["image_id"], "category_id": ids[dataset.classes[index]]}
             results.append(ours | {"bbox": [x0, y0, x1 - x0, y1 - y0], "score": value.item()})
-    truth = COCO(labels)
     reference = COCOeval(truth, truth.loadRes(results), "bbox")
     reference.evaluate(), reference.accumulate(), reference.summarize()
     metrics = score(records, found, dataset.classes).metrics

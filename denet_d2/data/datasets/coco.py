@@ -42,14 +42,15 @@ def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | Non
     if not files and not findings.has_faults:
         return None
     labels = Labels([], {})
+    names: dict[str, list[str]] = {}
     unnamed = unnamed_split({split for file in files if (split := tree.split_of(file.path))})
     for file in sorted(files, key=lambda file: (tree.split_of(file.path) or unnamed) != "train"):
         split = tree.split_of(file.path) or unnamed
         if split in labels.splits:
             findings.note(f"{file.path} is merged with the other files of {split}.")
         labels.splits.setdefault(split, []).extend(file.samples)
-        labels.source_ids[split] = file.ids | labels.source_ids.get(split, {})
-    labels.classes = list({name: None for ids in labels.source_ids.values() for name in ids})
+        names[split] = [*file.ids, *names.get(split, [])]
+    labels.classes = list({name: None for listed in names.values() for name in listed})
     for samples in labels.splits.values():
         _check_repeats(samples, findings)
     return labels

@@ -35,8 +35,6 @@ class Dataset:
     splits: dict[str, list[dict[str, Any]]] = field(repr=False)  # Detectron2 dataset dicts
     format: str  # coco, voc or yolo
     notes: list[str] = field(default_factory=list)  # what was dropped, skipped or assumed
-    # split → class name → the COCO file's own category id
-    source_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
 
     @property
     def main_split(self) -> str:
@@ -68,7 +66,7 @@ def load_dataset(path: str | Path) -> Dataset:
     notes = findings.log_notes()
     if not any(record["annotations"] for split in splits.values() for record in split):
         raise UserError(" ".join([f"{path} holds no usable box.", *notes]))
-    return Dataset(labels.classes, splits, format_name, notes, labels.source_ids)
+    return Dataset(labels.classes, splits, format_name, notes)
 
 
 def _read(path: Path) -> tuple[str, Labels, Findings]:

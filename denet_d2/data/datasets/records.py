@@ -29,7 +29,6 @@ class Sample:
 class Labels:
     classes: list[str]
     splits: dict[str, list[Sample]]
-    source_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
 
 
 def number(value: object, what: str) -> float:
