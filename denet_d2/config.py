@@ -30,6 +30,9 @@ def add_denet_config(cfg: CfgNode) -> None:
     _add_solver_keys(cfg.SOLVER)
     # Images per forward pass of DeNet in evaluation and prediction.
     cfg.TEST.IMS_PER_BATCH = 8
+    # Give DeNet's test images a border up to a square. Otherwise a CPU pads each side only to a
+    # multiple of 32, which saves a quarter of the work on a 4:3 photo. A GPU always takes squares.
+    cfg.TEST.PAD_TO_SQUARE = True
     # Also report the share of objects that this many best proposals cover. 0 turns it off.
     cfg.TEST.COVERAGE_ROIS = 0
 
@@ -66,7 +69,7 @@ def _model_keys() -> CfgNode:
     # Chooses the training RoIs: "JitteredRoISampler" or the paper's "GroundTruthRoISampler".
     model.HEAD.ROI_SAMPLER = "JitteredRoISampler"
     model.HEAD.ROIS_PER_IMAGE = 128
-    # Where a RoI is sampled: "ContextGrid" or the paper's "BoxGrid".
+    # Where a RoI is sampled: "ContextGrid", "OffsetGrid" (small objects) or the paper's "BoxGrid".
     model.HEAD.GRID = "ContextGrid"
     model.HEAD.GRID_SIZE = 7
     # Channels of the sampling map, Fs in the paper.

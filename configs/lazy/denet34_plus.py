@@ -58,6 +58,7 @@ model = L(DeNet)(
     pixel_std=[58.395, 57.12, 57.375],
     input_format="RGB",
     input_size=SIZE,
+    pad_to_square=False,
 )
 
 dataloader = OmegaConf.create()

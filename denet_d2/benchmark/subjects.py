@@ -21,7 +21,7 @@ from ..inference.detectors import fast_detector
 from ..inference.folding import fold
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
-from ..modeling.structures import pad_images, size_tensor
+from ..modeling.structures import size_tensor
 from .measures import Call, gigaflops, percent_outside_layers, times_ms
 from .untrained import busy_model
 
@@ -93,7 +93,17 @@ def untrained(info: ModelInfo) -> Any:
 
 def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterator[Subject]:
     """`plain` is the predictor's model as it was trained, or None for an exported one."""
-    size = (predictor.mapper.max_size,) * 2
+    side, padding = predictor.mapper.max_size, predictor.detector.padding
+    yield from _ours_at((side, side), name, predictor, plain, seconds)
+    # The peers' usual input is a 4:3 photo, on which a model may save work as they do.
+    photo = round(side * USUAL_SIZE[0] / USUAL_SIZE[1]), side
+    if padding and padding.shape([photo]) != padding.shape([(side, side)]):
+        yield from _ours_at(photo, name, predictor, plain, seconds)
+
+
+def _ours_at(
+    size: tuple[int, int], name: str, predictor: Predictor, plain: Any, seconds: float
+) -> Iterator[Subject]:
     picture, model = _picture(size), predictor.model
     predictor.threshold = 0
 
@@ -123,7 +133,7 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
     if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):
 
         def replay_for(batch: int) -> Call:
-            pixels, sizes = pad_images([_record(size)["image"]] * batch, 0, 32, pin=False)
+            pixels, sizes = model.padding.batch([_record(size)["image"]] * batch)
             return partial(core.replay, pixels.to(core.device), size_tensor(sizes, core.device))
 
         yield Subject(

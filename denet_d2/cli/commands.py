@@ -184,9 +184,10 @@ def export(
     kind: Annotated[str | None, Option("--format", help="onnx, or openvino for NAME.xml.")] = None,
     int8: Annotated[Path | None, Option(help="Quantise for OpenVINO on this dataset.")] = None,
     check: Annotated[Path | None, Option(help="Compare with the original on this dataset.")] = None,
+    square: Annotated[bool, Option("--square", help="Give the input one fixed shape.")] = False,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""
-    print(exporting.export(model, kind, out, int8, check))
+    print(exporting.export(model, kind, out, int8, check, square))
 
 
 @app.command()

@@ -83,7 +83,8 @@ def print_timings(rows: list[dict[str, Any]]) -> None:
         tabulate([{key: row.get(key) for key in columns} for row in rows], "keys", floatfmt=".2f")
     )
     stages = {
-        row["model"]: {"model": row["model"], "RoIs": row["rois"], **row["stages_ms"]}
+        (row["model"], row["input"]): {key: row[key] for key in ("model", "input")}
+        | {"RoIs": row["rois"], **row["stages_ms"]}
         | {"% outside layers": row.get("percent_outside_layers")}
         for row in rows
         if "stages_ms" in row

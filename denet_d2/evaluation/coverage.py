@@ -1,6 +1,7 @@
 """The paper's Table 7: the share of objects that the best proposals cover."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -29,14 +30,18 @@ class CoverageEvaluator(DatasetEvaluator):
 
     def reset(self) -> None:
         self._best_ious: list[float] = []
+        self._passes: list[tuple[Tensor, Any]] = []
         self._hook = self.model.backbone.register_forward_hook(self._remember)
 
     def _remember(self, module: nn.Module, inputs: tuple[Tensor], features: Any) -> None:
-        self._pixels, self._features = inputs[0], features
+        self._passes.append((inputs[0], features))
 
     def process(self, inputs: list[Record], outputs: list[Record]) -> None:
-        images = ImageList(self._pixels, [tuple(x["image"].shape[1:]) for x in inputs])
-        proposals, _ = self.model.proposal_generator(images, self._features)
+        sizes, proposals = (tuple(x["image"].shape[1:]) for x in inputs), []
+        for pixels, features in self._passes:  # a batch of several shapes takes several
+            images = ImageList(pixels, list(islice(sizes, len(pixels))))
+            proposals += self.model.proposal_generator(images, features)[0]
+        self._passes.clear()
         for record, rois in zip(inputs, proposals, strict=True):
             rois = rois[rois.objectness_logits.argsort(descending=True)[: self.max_rois]].to("cpu")
             rois = detector_postprocess(rois, record["height"], record["width"])

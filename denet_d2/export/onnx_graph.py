@@ -24,10 +24,15 @@ class _OneImage(nn.Module):
         return tuple(part[0] for part in self.model.detect(pixels, size[None]))
 
 
-def to_onnx(model: DeNet, side: int) -> Any:
-    """The ModelProto for one image of `side`×`side`×3 uint8."""
+def to_onnx(model: DeNet, side: int, step: int) -> Any:
+    """The ModelProto for one H×W×3 uint8 image, whose sides are multiples of `step` to `side`."""
     import_extra("onnxscript")
     example = torch.zeros(side, side, 3, dtype=torch.uint8), torch.full((2,), float(side))
+    free = {
+        axis: step * torch.export.Dim(name, min=1, max=side // step)
+        for axis, name in enumerate(("rows", "columns"))
+        if step < side
+    }
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter warns of its own internals
@@ -37,6 +42,7 @@ def to_onnx(model: DeNet, side: int) -> Any:
             input_names=INPUTS,
             output_names=OUTPUTS,
             opset_version=OPSET,
+            dynamic_shapes=(free, {}),
             dynamo=True,
             verbose=False,
         )

@@ -1,7 +1,6 @@
 """The fast forms of a model. Each takes and gives what a Detectron2 model does in evaluation."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from torch import Tensor
 from ..data.labels import Record
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
-from ..modeling.structures import Detections, pad_images, size_tensor
-from .cuda_graphs import Core, GraphedCore
+from ..modeling.structures import size_tensor
+from .cuda_graphs import GraphedCore
 from .folding import fold
 from .fusion import CudnnConv, OnednnConv, fuse
 
@@ -57,6 +56,7 @@ class Detector:
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        self.padding: Any = getattr(model, "padding", None)
         self.precision = str(getattr(model, "compute_dtype", torch.float32)).removeprefix("torch.")
 
     def __call__(self, batch: list[Record]) -> Outputs:
@@ -70,26 +70,20 @@ class Detector:
         return lambda: outputs
 
 
-class StaticDetector(Detector):
-    """Runs a DeNet core that lives outside PyTorch's eager mode: a CUDA graph or an export."""
+class GraphDetector(Detector):
+    """Runs DeNet's core as CUDA graphs."""
 
-    def __init__(self, core: Core | GraphedCore, size: int, step: int, model: Any = None) -> None:
+    def __init__(self, core: GraphedCore, model: DeNet) -> None:
         super().__init__(model)
-        self.core, self.size, self.step = core, size, step
+        self.core = core
 
     @torch.no_grad()
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         images: list[Tensor] = [inputs["image"] for inputs in batch]
-        pin = isinstance(self.core, GraphedCore) and self.core.device.type == "cuda"
-        pixels, image_sizes = pad_images(images, self.size, self.step, pin)
-        sizes = size_tensor(image_sizes, torch.device("cpu"))
-        result: Callable[[], Detections] = (
-            self.core.start(pixels, sizes)
-            if isinstance(self.core, GraphedCore)
-            else partial(self.core, pixels, sizes)
-        )
+        pixels, image_sizes = self.padding.batch(images, pin=self.core.device.type == "cuda")
+        wait = self.core.start(pixels, size_tensor(image_sizes, torch.device("cpu")))
         return lambda: GeneralizedRCNN._postprocess(
-            result().to_instances(image_sizes), batch, image_sizes
+            wait().to_instances(image_sizes), batch, image_sizes
         )
 
 
@@ -97,6 +91,5 @@ def fast_detector(model: Any) -> Detector:
     """The fastest form of a PyTorch model on its device."""
     model = accelerate(model)
     if model.device.type == "cuda" and runs_on_cores(model):
-        core = GraphedCore(model.detect, model.device)
-        return StaticDetector(core, model.input_size, model.backbone.size_divisibility or 1, model)
+        return GraphDetector(GraphedCore(model.detect, model.device), model)
     return Detector(model)

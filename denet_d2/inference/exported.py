@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -9,15 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
 from ..checkpoint import ModelInfo
 from ..checkpoint.model_file import METADATA_KEY, parse_description, to_info
+from ..data.labels import Record
 from ..errors import UserError
-from ..modeling.structures import Detections
-from .detectors import StaticDetector
+from ..modeling.structures import Detections, Padding
+from .detectors import Detector, Outputs
 
 INPUTS, OUTPUTS = ("image", "size"), ("boxes", "scores", "classes", "count")
+STEP_KEY = "input_step"
+FIXED_SHAPES = 3  # each holds its own copy of the weights
 Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
@@ -43,35 +48,69 @@ def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
     return lambda inputs: session.run(OUTPUTS, inputs), description, "float32"
 
 
+class _OpenvinoSession:
+    """The first few shapes are each compiled for, which takes a second and runs a tenth faster."""
+
+    def __init__(self, core: Any, model: Any) -> None:
+        self.core, self.model = core, model
+        self._compiled: dict[tuple[int, ...] | None, Any] = {}
+        self._lock = threading.Lock()
+
+    def _compiled_for(self, shape: tuple[int, ...]) -> Any:
+        with self._lock:
+            key = shape if shape in self._compiled or len(self._compiled) < FIXED_SHAPES else None
+            if key not in self._compiled:
+                model = self.model.clone()
+                if key:
+                    model.reshape({INPUTS[0]: list(key)})
+                threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+                self._compiled[key] = self.core.compile_model(model, "CPU", threads)
+            return self._compiled[key]
+
+    def __call__(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        # A request for each call: threads that shared one would get each other's results.
+        request = self._compiled_for(inputs[INPUTS[0]].shape).create_infer_request()
+        return list(request.infer(inputs).to_tuple())
+
+
 def _open_openvino(path: Path) -> tuple[Session, str | None, str]:
     core = import_extra("openvino").Core()
     model = core.read_model(path)
     description = (
         model.get_rt_info(METADATA_KEY).astype(str) if model.has_rt_info(METADATA_KEY) else None
     )
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
-    precision = (
-        compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name().replace("f", "float")
-    )
-    if any(node.get_type_name() == "FakeQuantize" for node in model.get_ops()):
-        precision = "int8"
-    # A request for each call: threads that shared one would get each other's results.
-    return (
-        lambda inputs: list(compiled.create_infer_request().infer(inputs).to_tuple()),
-        description,
-        precision,
-    )
+    precision = core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    is_quantised = any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
+    precision = "int8" if is_quantised else precision.replace("f", "float")
+    return _OpenvinoSession(core, model), description, precision
 
 
 RUNTIMES = {".onnx": _open_onnx, ".xml": _open_openvino}
 
 
-def to_inputs(pixels: Tensor, size: Tensor) -> dict[str, np.ndarray]:
-    """The graph's inputs for one padded 3×H×W image, and its content's width and height."""
-    return dict(zip(INPUTS, (pixels.permute(1, 2, 0).numpy(), size.numpy()), strict=True))
+def to_inputs(image: Tensor, padding: Padding) -> dict[str, np.ndarray]:
+    """The graph's inputs for one resized 3×H×W image."""
+    # In numpy: after a copy, PyTorch's threads would spin on the cores that the runtime needs.
+    pixels = image.permute(1, 2, 0).numpy()
+    height, width, channels = pixels.shape
+    padded = np.zeros((*padding.shape([(height, width)]), channels), pixels.dtype)
+    padded[:height, :width] = pixels
+    return dict(zip(INPUTS, (padded, np.array([width, height], np.float32)), strict=True))
 
 
-def load_exported(path: Path) -> tuple[StaticDetector, ModelInfo]:
+class ExportedDetector(Detector):
+    def __init__(self, session: Session, padding: Padding, precision: str) -> None:
+        super().__init__(None)
+        self.session, self.padding, self.precision = session, padding, precision
+
+    def start(self, batch: list[Record]) -> Callable[[], Outputs]:
+        images = [self.session(to_inputs(inputs["image"], self.padding)) for inputs in batch]
+        found = Detections(*(torch.from_numpy(np.stack(p)) for p in zip(*images, strict=True)))
+        sizes = [tuple(inputs["image"].shape[1:]) for inputs in batch]
+        return lambda: GeneralizedRCNN._postprocess(found.to_instances(sizes), batch, sizes)
+
+
+def load_exported(path: Path) -> tuple[ExportedDetector, ModelInfo]:
     if not path.is_file():
         raise UserError(f"There is no model file at {path}.")
     try:
@@ -85,11 +124,7 @@ def load_exported(path: Path) -> tuple[StaticDetector, ModelInfo]:
     if text is None:
         raise UserError(f"{path} was not written by `denet export`.")
 
-    def core(pixels: Tensor, sizes: Tensor) -> Detections:
-        images = [session(to_inputs(*image)) for image in zip(pixels, sizes, strict=True)]
-        return Detections(*(torch.from_numpy(np.stack(part)) for part in zip(*images, strict=True)))
-
     description = parse_description(text, path)
-    detector = StaticDetector(core, description["input_size"], 1)
-    detector.precision = precision
-    return detector, to_info(description)
+    # A graph without a step takes only its one square.
+    padding = Padding(0, description.get(STEP_KEY, description["input_size"]))
+    return ExportedDetector(session, padding, precision), to_info(description)

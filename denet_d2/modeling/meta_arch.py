@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .proposals import CornerProposalGenerator
 from .roi_heads import SparseROIHeads
-from .structures import Detections, ImageSizes, Targets, pad_images, size_tensor
+from .structures import Detections, ImageSizes, Padding, Targets, size_tensor
 
 Inputs = list[dict[str, Any]]
 
@@ -20,15 +20,16 @@ Inputs = list[dict[str, Any]]
 class DeNet(GeneralizedRCNN):
     """A `GeneralizedRCNN` that neither loops over images nor waits for the device.
 
-    At test time, images get a black border up to a square of at least `input_size`, so that an
-    image's result does not depend on its batch. With any stock part but the backbone, such as a
-    mask head, the parts talk through Detectron2's interfaces.
+    At test time, an image's black border does not depend on its batch. It reaches to a square of
+    at least `input_size`, or on a CPU without `pad_to_square` as far as the backbone needs. With
+    any stock part but the backbone, such as a mask head, the parts talk through Detectron2's
+    interfaces.
     """
 
     @configurable
-    def __init__(self, *, input_size: int = 0, **parts: Any) -> None:
+    def __init__(self, *, input_size: int = 0, pad_to_square: bool = True, **parts: Any) -> None:
         super().__init__(**parts)
-        self.input_size = input_size
+        self.input_size, self.pad_to_square = input_size, pad_to_square
         self.compute_dtype = torch.float32  # that of the weights
         self.has_cores = (
             isinstance(self.proposal_generator, CornerProposalGenerator)
@@ -38,8 +39,17 @@ class DeNet(GeneralizedRCNN):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        input_size = min(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
-        return {**super().from_config(cfg), "input_size": input_size}
+        return {
+            **super().from_config(cfg),
+            "input_size": min(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
+            "pad_to_square": cfg.TEST.PAD_TO_SQUARE,
+        }
+
+    @property
+    def padding(self) -> Padding:
+        # On a GPU, each shape would need a graph, and would split the batches.
+        square = not self.training and (self.pad_to_square or self.device.type != "cpu")
+        return Padding(self.input_size if square else 0, self.backbone.size_divisibility or 1)
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not (self.training and self.has_cores):
@@ -59,6 +69,9 @@ class DeNet(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
+        shapes = {self.padding.shape([x["image"].shape[1:]]) for x in batched_inputs}
+        if len(shapes) > 1 and not self.padding.least and detected_instances is None:
+            return [self.inference([x], None, do_postprocess)[0] for x in batched_inputs]
         if detected_instances is not None or not self.has_cores:
             return super().inference(batched_inputs, detected_instances, do_postprocess)
         assert not self.training
@@ -88,12 +101,8 @@ class DeNet(GeneralizedRCNN):
         return ImageList(self.normalize(pixels), image_sizes)
 
     def _upload(self, batched_inputs: Inputs) -> tuple[Tensor, ImageSizes]:
-        pixels, image_sizes = pad_images(
-            [x["image"] for x in batched_inputs],
-            0 if self.training else self.input_size,
-            self.backbone.size_divisibility or 1,
-            pin=self.device.type == "cuda",
-        )
+        images = [x["image"] for x in batched_inputs]
+        pixels, image_sizes = self.padding.batch(images, pin=self.device.type == "cuda")
         return pixels.to(self.device, non_blocking=True), image_sizes
 
 

@@ -23,22 +23,32 @@ def size_tensor(image_sizes: ImageSizes, device: torch.device) -> Tensor:
     return sizes.to(device, non_blocking=True)
 
 
-def pad_images(images: list[Tensor], least: int, step: int, pin: bool) -> tuple[Tensor, ImageSizes]:
-    """One channels-last batch with black borders, whose sides are multiples of `step`."""
-    image_sizes = [(image.shape[1], image.shape[2]) for image in images]
-    height, width = (
-        math.ceil(max(least, *sides) / step) * step for sides in zip(*image_sizes, strict=True)
-    )
-    first = images[0]
-    batch = torch.zeros(
-        (len(images), height, width, len(first)),
-        dtype=first.dtype,
-        device=first.device,
-        pin_memory=pin and first.is_cpu,
-    ).permute(0, 3, 1, 2)
-    for slot, image in zip(batch, images, strict=True):
-        slot[:, : image.shape[1], : image.shape[2]] = image
-    return batch, image_sizes
+class Padding(NamedTuple):
+    """A black border at the right and bottom, to sides of at least `least` that `step` divides."""
+
+    least: int
+    step: int
+
+    def shape(self, image_sizes: ImageSizes) -> tuple[int, int]:
+        height, width = (
+            math.ceil(max(self.least, *sides) / self.step) * self.step
+            for sides in zip(*image_sizes, strict=True)
+        )
+        return height, width
+
+    def batch(self, images: list[Tensor], pin: bool = False) -> tuple[Tensor, ImageSizes]:
+        """One channels-last batch, and the size of each image in it."""
+        image_sizes = [(image.shape[1], image.shape[2]) for image in images]
+        first = images[0]
+        batch = torch.zeros(
+            (len(images), *self.shape(image_sizes), len(first)),
+            dtype=first.dtype,
+            device=first.device,
+            pin_memory=pin and first.is_cpu,
+        ).permute(0, 3, 1, 2)
+        for slot, image in zip(batch, images, strict=True):
+            slot[:, : image.shape[1], : image.shape[2]] = image
+        return batch, image_sizes
 
 
 def _pad(rows: list[Tensor], value: float, device: torch.device) -> Tensor:

@@ -25,7 +25,7 @@ def search_all_pairs(
     order_ties: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `search_corners`. Without `order_ties`, it uses only operators that every runtime has."""
-    height, width = int(log_probs.shape[2]), int(log_probs.shape[3])
+    height, width = log_probs.shape[2:]
     log_probs = log_probs.masked_fill(log_probs.isnan(), -math.inf)
     seed_count = min(max_corners, height * width)
     seeds, is_real = _pick_seeds(log_probs, seed_count, log_threshold, peaks_only, order_ties)

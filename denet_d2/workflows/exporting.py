@@ -19,9 +19,9 @@ from ..export.onnx_graph import to_onnx
 from ..export.openvino_graph import to_openvino
 from ..files import staging
 from ..inference import Predictor
-from ..inference.exported import import_extra, to_inputs
+from ..inference.exported import STEP_KEY, import_extra, to_inputs
 from ..modeling.meta_arch import runs_on_cores
-from ..modeling.structures import pad_images, size_tensor
+from ..modeling.structures import Padding
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +29,6 @@ SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 6
 # The least IoU, the largest change of score, and the least share of detections within both.
 EXACT, ROUNDED = (0.99, 0.002, 0.9), (0.7, 0.15, 0.5)
-
-
-def _graph_inputs(predictor: Predictor, image: str, side: int) -> dict[str, np.ndarray]:
-    pixels, sizes = pad_images([predictor.mapper.prepare(image)["image"]], side, 1, pin=False)
-    return to_inputs(pixels[0], size_tensor(sizes, pixels.device)[0])
 
 
 def _images(data: Path) -> list[list[str]]:
@@ -48,6 +43,7 @@ def export(
     out: Path,
     int8_data: Path | None = None,
     check_data: Path | None = None,
+    square: bool = False,
 ) -> Path:
     """Returns the file to load, which is `out` with the format's suffix."""
     kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
@@ -61,7 +57,8 @@ def export(
         raise UserError(f"The weights would replace {out.with_suffix('.bin')}. Give another --out.")
     info = read_info(model_path)
     info.cfg.MODEL.DEVICE = "cpu"
-    model = load_detector(info)
+    info.cfg.TEST.PAD_TO_SQUARE |= square
+    model = load_detector(info).eval()
     if not runs_on_cores(model):
         raise UserError(
             "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
@@ -71,28 +68,32 @@ def export(
     side = info.cfg.INPUT.MAX_SIZE_TEST
     if side != model.input_size or side % (model.backbone.size_divisibility or 1):
         raise UserError(
-            "An exported model has one square input: INPUT.MAX_SIZE_TEST must be a multiple of 32, "
-            "and INPUT.MIN_SIZE_TEST no less."
+            "An exported model's input fits one square: INPUT.MAX_SIZE_TEST must be a multiple of "
+            "32, and INPUT.MIN_SIZE_TEST no less."
         )
 
+    step = model.padding.least or model.padding.step
     rng = np.random.default_rng(1)
     checked: list[Any] = [draw_scene(rng)[0] for _ in range(CHECKED_IMAGES)]
     calibration = []
     if int8_data:
         training, validation = _images(int8_data)
         checked = validation
-        calibration = [_graph_inputs(original, f, side) for f in training[:CALIBRATION_IMAGES]]
+        resized = map(original.mapper.prepare, training[:CALIBRATION_IMAGES])
+        calibration = [to_inputs(inputs["image"], Padding(0, step)) for inputs in resized]
     if check_data:
         _, checked = _images(check_data)
     checked = [*checked[:CHECKED_IMAGES], np.zeros((side // 2, side, 3), np.uint8)]
 
     preprocessing = {
         "input_size": side,
+        STEP_KEY: step,
         "channel_order": info.cfg.INPUT.FORMAT,
-        "preprocessing": "Resize the long side to input_size; add black at the right and bottom.",
+        "preprocessing": "Resize the long side to input_size; add black at the right and bottom, "
+        f"up to multiples of {STEP_KEY}.",
     }
     description = json.dumps(describe(info) | preprocessing)
-    graph = to_onnx(model, side)
+    graph = to_onnx(model, side, step)
     with staging(out.parent) as folder:
         draft = folder / out.name
         if suffix == ".onnx":

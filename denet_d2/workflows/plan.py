@@ -19,7 +19,7 @@ from ..config import (
     require_whole_detector,
     set_input_size,
 )
-from ..data.datasets import small_share
+from ..data.datasets.summary import class_share_under, small_share
 from ..data.labels import Record
 from ..errors import UserError
 from .options import TrainingOptions
@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
 MANY_SMALL = 0.25
+# Under three cells, a box is placed poorly at stride 8.
+COARSE_PIXELS = 24
 MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
 LEAST_STEPS, MOST_EPOCHS = 1500, 150
@@ -76,7 +78,9 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
 
 
-def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, many_are_small: bool) -> None:
+def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, training: list[Record]) -> None:
+    assert options.model and options.size
+    many_are_small = small_share(training, options.size) > MANY_SMALL
     keys, model = options.overrides[::2], cfg.MODEL
     boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or "MODEL.MASK_ON" in keys)
     # The paper's models keep the paper's augmentation.
@@ -85,12 +89,16 @@ def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, many_are_small: b
     # An override of the decoder or the stride would not fit the rest of the fine variant.
     own_decoder = any("DENET" in key and ("DECODER" in key or "STRIDE" in key) for key in keys)
     is_plus = options.model in named_configs() and "_plus" in options.model
-    if many_are_small and is_plus and not own_decoder:
+    if own_decoder or not is_plus:
+        return
+    if many_are_small or class_share_under(COARSE_PIXELS, training, options.size) > MANY_SMALL:
         logger.info("Many objects are small, so corners are found at stride 4.")
-        denet = model.DENET
-        denet.STRIDE, denet.HEAD.CONTEXT_STRIDES, denet.HEAD.SCENE = 4, (8, 16), True
+        denet, head = model.DENET, model.DENET.HEAD
+        denet.STRIDE, denet.SEARCH.MAX_CORNERS = 4, 128
         denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
-        denet.SEARCH.MAX_CORNERS = 128
+        head.CONTEXT_STRIDES, head.SCENE, head.GRID = (8, 16), True, "OffsetGrid"
+        if len(training) < MANY_IMAGES:  # a wider head learns no more from so few, and is slower
+            head.FC_DIMS = (256, 512)
 
 
 def plan(
@@ -111,7 +119,7 @@ def plan(
         cfg = base_config(options.model)
         set_input_size(cfg, options.size)
         if not is_yaml:
-            _suit_object_sizes(cfg, options, small_share(training, options.size) > MANY_SMALL)
+            _suit_object_sizes(cfg, options, training)
     require_whole_detector(cfg)
     images = len(training)
     override(cfg, options.overrides)  # the device matters below

@@ -20,12 +20,22 @@ def test_bench_gives_untrained_models_full_work_and_times_the_peers(
         "bench", config, run, "--batch", 1, "--batch", 2, "--seconds", 0, "--json"
     )
     rows = [row for row in json.loads(output) if "on the device" not in row["model"]]
+    rows = [row for row in rows if (row["model"], row["input"]) != (str(run), "64×96")]
     assert status == 0
     assert [row["input"] for row in rows] == ["96×96"] * 4 + ["64×96"] * 2 + ["96×96"] * 2
     assert [row["batch"] for row in rows] == [1, 2] * 4 and rows[4]["speedup"] == 1
     assert rows[0]["rois"] == 576 and len(rows[0]["stages_ms"]) == 4
     assert rows[0]["parameters_m"] == pytest.approx(33, abs=0.6)
     assert "estimate corners" in denet("bench", run, "--batch", 1, "--seconds", 0, "--no-peers")[1]
+
+
+def test_bench_also_times_the_peers_photo_where_that_saves_work(denet, tmp_path):
+    config = tmp_path / "small.yaml"
+    config.write_text(f"_BASE_: {CONFIGS}/denet18_plus_coco.yaml\nINPUT: {{MAX_SIZE_TEST: 128}}")
+    options = "--batch", 1, "--seconds", 0, "--no-peers", "--device", "cpu", "--json"
+    square, photo = json.loads(denet("bench", config, *options)[1])
+    assert (square["input"], photo["input"]) == ("128×128", "96×128")
+    assert photo["gflops"] < square["gflops"]
 
 
 def test_memory_and_arithmetic_are_counted():

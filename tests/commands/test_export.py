@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -31,6 +32,30 @@ def test_onnx_has_standard_operators_and_scores_as_the_original(denet, run, expo
     assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
     assert str(ROOT).encode() not in exported.read_bytes()
     assert ap_of(denet, exported, awkward) == pytest.approx(ap_of(denet, run, awkward), abs=0.05)
+
+
+@pytest.mark.parametrize("shape", [(96, 96), (20, 96), (96, 50), (96, 14)])
+def test_one_graph_serves_every_shape(run, exported, shapes, shape):
+    photo = cv2.resize(cv2.imread(shapes / "train/images/train0000.jpg"), shape)
+    found = [Predictor(path, "cpu", 0)(photo) for path in (exported, run)]
+    assert_same_detections(found[0][:3], found[1][:3], 0.05)
+
+
+def test_square_fixes_the_shape_and_the_first_format_still_runs(denet, run, shapes, tmp_path):
+    assert denet("export", run, "--out", tmp_path, "--square")[0] == 0
+    graph, photo = onnx.load(tmp_path / "model.onnx"), shapes / "train/images/train0000.jpg"
+    assert [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim] == [
+        96,
+        96,
+        3,
+    ]
+    about = json.loads(graph.metadata_props[0].value)
+    del about["input_step"], about["config"]["TEST"]["PAD_TO_SQUARE"]
+    graph.metadata_props[0].value = json.dumps(about)
+    onnx.save(graph, tmp_path / "first.onnx")
+    flat = cv2.resize(cv2.imread(photo), (96, 50))
+    found = [Predictor(tmp_path / name, threshold=0)(flat) for name in ("first.onnx", "model.onnx")]
+    assert_same_detections(*found)
 
 
 def test_the_docs_example_runs_without_torch(run, exported, shapes):
@@ -66,6 +91,9 @@ def test_openvino_scores_nearly_as_the_original(denet, run, awkward, tmp_path, i
             list(pool.map(predictor, photos)), predictor(photos), strict=True
         ):
             assert_same_detections(threaded, alone)
+    # More shapes than are compiled for one by one.
+    for shape in [(96, 96), (96, 30), (30, 96), (96, 60), (60, 96)]:
+        assert len(predictor(cv2.resize(cv2.imread(photos[0]), shape)))
     assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
 
 
@@ -104,7 +132,7 @@ def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
 @pytest.mark.parametrize(
     ("setting", "words"),
     [
-        (("INPUT.MAX_SIZE_TEST", 128), "one square input"),
+        (("INPUT.MAX_SIZE_TEST", 128), "fits one square"),
         (("TEST.DETECTIONS_PER_IMAGE", 1), "finds nothing"),
     ],
 )

@@ -28,8 +28,9 @@ def scores_of(denet, *args):
     return json.loads(output)
 
 
-def squares(side, images):
-    return [{"height": 640, "width": 640, "annotations": [{"bbox": [0, 0, side, side]}]}] * images
+def squares(side, images, category=0):
+    annotation = {"bbox": [0, 0, side, side], "category_id": category}
+    return [{"height": 640, "width": 640, "annotations": [annotation]}] * images
 
 
 def test_inspect(denet, awkward):
@@ -187,7 +188,7 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
     def planned(side, images, *overrides):
         options = settle(TrainingOptions(overrides=overrides), squares(side, images))
         cfg = plan(options, squares(side, images), 7, tmp_path)
-        assert (4 if side == 10 else 8) == cfg.MODEL.DENET.STRIDE
+        assert (4 if side < 20 else 8) == cfg.MODEL.DENET.STRIDE
         baseline = plan(
             replace(options, model="faster_rcnn_r18"), squares(side, images), 7, tmp_path
         )
@@ -201,6 +202,25 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
     assert planned(10, 5000, *cpu) == ("denet18_plus", 416, 8, 36)
     assert planned(100, 5000, *gpu) == ("denet34_plus", 512, 32, 36)
     assert planned(17, 5000, *gpu, "SOLVER.IMS_PER_BATCH", "4") == ("denet34_plus", 640, 4, 36)
+
+
+@pytest.mark.parametrize(
+    ("category", "images", "overrides", "expected"),
+    [
+        (0, 90, (), (8, "ContextGrid", (1024, 512))),
+        (1, 90, (), (4, "OffsetGrid", (256, 512))),
+        (1, 5000, (), (4, "OffsetGrid", (1024, 512))),
+        (1, 90, ("MODEL.DENET.STRIDE", "8"), (8, "ContextGrid", (1024, 512))),
+    ],
+)
+def test_a_rare_class_of_small_objects_gets_the_fine_stride(
+    category, images, overrides, expected, tmp_path
+):
+    training = squares(200, images) + squares(40, 10, category)
+    cfg = plan(TrainingOptions("denet18_plus", 320, overrides=overrides), training, 2, tmp_path)
+    denet = cfg.MODEL.DENET
+    assert expected == (denet.STRIDE, denet.HEAD.GRID, denet.HEAD.FC_DIMS)
+    assert cfg.INPUT.AUGMENT.MOSAIC == 0
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,28 @@ def test_results_do_not_depend_on_the_batch_or_the_interface(name):
     assert together[0]["instances"].pred_boxes.tensor.max() > 64
 
 
+@pytest.mark.parametrize(
+    ("name", "device", "shape"),
+    [
+        ("denet18_plus", "cpu", (32, 64)),
+        ("denet18_plus", "meta", (64, 64)),
+        ("denet34_skip", "cpu", (64, 64)),
+    ],
+)
+def test_only_denet_plus_on_a_cpu_does_without_the_square(name, device, shape):
+    model = build_model(small_config(name)).eval().to(device)
+    assert model.preprocess_image([sample(20, 64)]).tensor.shape[2:] == shape
+
+
+@pytest.mark.parametrize("name", ["denet18_plus", "denet18_mask"])
+@torch.no_grad()
+def test_an_image_of_another_shape_does_not_change_its_neighbours(name):
+    model = lively_model(small_config(name, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0", size=128))
+    batch = [sample(90, 128), sample(128, 60, seed=1)]
+    for inputs, result in zip(batch, model(batch), strict=True):
+        assert_same_detections(model([inputs])[0]["instances"], result["instances"])
+
+
 @pytest.mark.parametrize("name", OURS + STOCK)
 @torch.no_grad()
 def test_folding_keeps_the_features(name):

@@ -16,7 +16,7 @@ from denet_d2.engine.compilation import should_compile, static_parts
 from denet_d2.inference import winograd
 from denet_d2.inference.cuda_graphs import GraphedCore
 from denet_d2.inference.detectors import (
-    StaticDetector,
+    GraphDetector,
     accelerate,
     fast_detector,
     fits_half,
@@ -30,6 +30,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 BOTTLENECKS = "MODEL.RESNETS.DEPTH", "50", "MODEL.RESNETS.RES2_OUT_CHANNELS", "256"
 FINE = "MODEL.DENET.STRIDE", "4", "MODEL.DENET.DECODER.CHANNELS", "(32,32,16)"
 FINE += "MODEL.DENET.HEAD.CONTEXT_STRIDES", "(8,16)", "MODEL.DENET.HEAD.SCENE", "True"
+FINE += "MODEL.DENET.HEAD.GRID", "OffsetGrid"
 MODELS = [
     ("denet34_plus", *FINE),
     ("denet34",),
@@ -130,7 +131,7 @@ def test_batches_in_flight_keep_their_own_results_when_graphs_are_emulated(monke
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: None)
     to = torch.Tensor.to
     monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kwargs: to(*args, **kwargs).clone())
-    detector = StaticDetector(GraphedCore(core, torch.device("cpu")), 64, 32)
+    detector = GraphDetector(GraphedCore(core, torch.device("cpu")), model)
     batches = [batch_of(2), batch_of(2, seed=5), batch_of(1, seed=9)]
     for wait, batch in zip([*map(detector.start, batches)], batches, strict=True):
         for fast, plain in zip(wait(), model(batch), strict=True):

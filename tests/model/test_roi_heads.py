@@ -19,6 +19,7 @@ from denet_d2.modeling.roi_heads import (
     FocalPredictor,
     GroundTruthRoISampler,
     JitteredRoISampler,
+    OffsetGrid,
     QualityPredictor,
     SoftmaxPredictor,
 )
@@ -52,6 +53,19 @@ def test_the_context_grid_takes_the_cells_that_hold_its_points():
     cells = ContextGrid(7, 8)(torch.tensor([[[36.0, 0, 228, 16]]]), 10, 31)[0, 0]
     assert cells[0].tolist() == [1, 6, 11, 16, 21, 26, 30]
     assert (cells[:, 0] // 31).tolist() == [0, 0, 0, 1, 1, 1, 2]
+
+
+@given(seeds)
+def test_the_offset_grid_tells_where_its_samples_lie_in_the_box(seed):
+    torch.manual_seed(seed)
+    boxes, grid = random_boxes(1, 5) + torch.tensor([8, 8, 12, 12]), OffsetGrid(7, 4)
+    cells, features = grid(boxes, 40, 40)[0], grid.encode_size(boxes)[0]
+    assert features.shape == (5, grid.size_features)
+    for (x0, y0, x1, y1), taken, row in zip(boxes[0], cells, features, strict=True):
+        x, y = 4 * (taken[0] % 40) + 2, 4 * (taken[:, 0] // 40) + 2
+        places = torch.stack([(x - x0) / (x1 - x0), (y - y0) / (y1 - y0)])
+        told = torch.linspace(-0.125, 1.125, 7) + row[2:].view(2, 7) / 30
+        torch.testing.assert_close(told, places)
 
 
 @given(seeds)

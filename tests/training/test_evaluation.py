@@ -9,12 +9,13 @@ from detectron2.structures import Boxes, BoxMode, Instances
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from small import detections, small_config
+from small import detections, lively_model, sample, small_config
 
 from denet_d2.data import load_dataset, register_dataset
 from denet_d2.data.catalog import read_datasets
 from denet_d2.data.labels import boxes_and_classes
 from denet_d2.evaluation import CocoMetrics, evaluate_datasets
+from denet_d2.evaluation.coverage import CoverageEvaluator
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
 from denet_d2.evaluation.scoring import score
 from denet_d2.modeling import DeNet
@@ -187,3 +188,18 @@ def test_coverage_counts_the_best_proposals_in_the_images_pixels(
             )
             == shares
         )
+
+
+@torch.no_grad()
+def test_coverage_follows_a_batch_of_several_shapes():
+    model = lively_model(small_config("denet18_plus"))
+    batch, records = [sample(20, 64), sample(64, 30, seed=1)], []
+    for index, inputs in enumerate(batch):
+        images = model.preprocess_image([inputs])
+        (rois,), _ = model.proposal_generator(images, model.backbone(images.tensor))
+        inputs.update(image_id=index, height=rois.image_size[0], width=rois.image_size[1])
+        records.append(record_with((rois.proposal_boxes.tensor[0].tolist(), 0, {})) | inputs)
+    evaluator = CoverageEvaluator(model, records, 1)
+    evaluator.reset()
+    evaluator.process(batch, model(batch))
+    assert evaluator.evaluate()["coverage1"]["IoU0.9"] == 100

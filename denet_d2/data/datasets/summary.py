@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 from denet_d2.data.datasets.load import Dataset
@@ -11,17 +12,28 @@ SMALL_PIXELS = 16
 _MANY_SMALL = 0.2
 
 
-def small_share(dicts: list[dict[str, Any]], input_size: int) -> float:
-    """The share of boxes, crowds aside, whose shorter side is under `SMALL_PIXELS` once the
-    image's long side is resized to `input_size`."""
-    small = []
+def _shorter_sides(dicts: list[dict[str, Any]], input_size: int) -> Iterator[tuple[int, float]]:
+    """Each box's class and shorter side, crowds aside, in an image of long side `input_size`."""
     for record in dicts:
         scale = input_size / max(record["height"], record["width"])
         for annotation in record["annotations"]:
             if not annotation.get("iscrowd"):
                 x0, y0, x1, y1 = annotation["bbox"]
-                small.append(min(x1 - x0, y1 - y0) * scale < SMALL_PIXELS)
+                yield annotation["category_id"], min(x1 - x0, y1 - y0) * scale
+
+
+def small_share(dicts: list[dict[str, Any]], input_size: int) -> float:
+    """The share of boxes that are under `SMALL_PIXELS` wide or high in the input."""
+    small = [side < SMALL_PIXELS for _, side in _shorter_sides(dicts, input_size)]
     return sum(small) / max(len(small), 1)
+
+
+def class_share_under(pixels: int, dicts: list[dict[str, Any]], input_size: int) -> float:
+    """Like `small_share`, but each class counts alike, as it does in AP."""
+    classes = defaultdict(list)
+    for index, side in _shorter_sides(dicts, input_size):
+        classes[index].append(side < pixels)
+    return sum(map(fmean, classes.values())) / max(len(classes), 1)
 
 
 def summarize(dataset: Dataset, input_size: int) -> dict[str, Any]:

@@ -103,9 +103,11 @@ class CornerProposalGenerator(nn.Module):
     @torch.no_grad()
     def find_rois(self, maps: CornerMaps, sizes: Tensor) -> RoIs:
         height, width = maps.logits.shape[2:]
-        starts = torch.arange(max(height, width), device=sizes.device) * self.stride
-        past_x, past_y = (starts >= sizes[..., None]).unbind(1)
-        padding = past_y[:, None, :height, None] | past_x[:, None, None, :width]
+        past_x, past_y = (
+            torch.arange(cells, device=sizes.device) * self.stride >= sizes[:, axis, None]
+            for axis, cells in enumerate((width, height))
+        )
+        padding = past_y[:, None, :, None] | past_x[:, None, None, :]
         log_probs = F.logsigmoid(maps.logits).masked_fill(padding, -torch.inf)
         cells, scores, _ = search_corners(
             log_probs, log_sizes=maps.log_sizes, **asdict(self.search)

@@ -6,6 +6,7 @@ Corner types are in the order top-left, top-right, bottom-left, bottom-right.
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import conv_bn_relu, start_at
@@ -45,8 +46,10 @@ class PooledCornerHead(nn.Module):
 
     def forward(self, features: Tensor) -> CornerMaps:
         columns, rows = self.reduce(features).permute(0, 2, 3, 1).chunk(2, dim=3)
-        strips = torch.broadcast_tensors(columns.amax(1, keepdim=True), rows.amax(2, keepdim=True))
-        context = self.expand(torch.cat(strips, 3).permute(0, 3, 1, 2))
+        # A sum of padded strips is their concatenation, in half the time.
+        columns = F.pad(columns.amax(1, keepdim=True), (0, rows.shape[3]))
+        rows = F.pad(rows.amax(2, keepdim=True), (columns.shape[3] - rows.shape[3], 0))
+        context = self.expand((columns + rows).permute(0, 3, 1, 2))
         outputs = self.outputs(self.mix(features + context))
         return CornerMaps(*outputs.float().split([4, 8, 8], dim=1))
 

@@ -1,5 +1,5 @@
 from .fc_head import FCHead
-from .grids import BoxGrid, ContextGrid
+from .grids import BoxGrid, ContextGrid, OffsetGrid
 from .level_sum import LevelSum
 from .predictors import FocalPredictor, QualityPredictor, SoftmaxPredictor
 from .samplers import GroundTruthRoISampler, JitteredRoISampler
@@ -15,6 +15,7 @@ __all__ = [
     "GroundTruthRoISampler",
     "JitteredRoISampler",
     "LevelSum",
+    "OffsetGrid",
     "QualityPredictor",
     "SoftmaxPredictor",
     "SparseROIHeads",

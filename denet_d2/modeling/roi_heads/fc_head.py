@@ -39,11 +39,13 @@ class FCHead(nn.Module):
     With a `rank`, each layer that becomes smaller by it is a `LowRankLinear`.
     """
 
-    def __init__(self, in_features: int, dims: Sequence[int], rank: int = 0) -> None:
+    def __init__(
+        self, in_features: int, dims: Sequence[int], rank: int = 0, size_features: int = 2
+    ) -> None:
         super().__init__()
         # One layer in two parts, which spares a copy of the samples and keeps their rows aligned.
         self.from_samples = _linear(in_features, dims[0], rank)
-        self.from_size = nn.Linear(2, dims[0], bias=False)
+        self.from_size = nn.Linear(size_features, dims[0], bias=False)
         self.layers = nn.Sequential(nn.BatchNorm1d(dims[0]), nn.ReLU(inplace=True))
         for before, after in pairwise(dims):
             self.layers.append(_linear(before, after, rank))
@@ -53,6 +55,6 @@ class FCHead(nn.Module):
                 c2_msra_fill(layer)
 
     def forward(self, samples: Tensor, size: Tensor) -> Tensor:
-        """B×K×`dims[-1]`, from B×K×`in_features` samples and B×K×2 size features."""
+        """B×K×`dims[-1]`, from B×K×`in_features` samples and B×K×`size_features`."""
         hidden = self.from_samples(samples) + self.from_size(size.to(samples.dtype))
         return self.layers(hidden.flatten(0, 1)).unflatten(0, samples.shape[:2])

@@ -23,26 +23,31 @@ class Grid(nn.Module):
     margin: float
     # Added to a point, in cells, before it is rounded down.
     rounding: float
+    size_features = 2
 
     def __init__(self, size: int, stride: int) -> None:
         super().__init__()
         self.size = size
         self.stride = stride
 
-    def forward(self, boxes: Tensor, height: int, width: int) -> Tensor:
-        """B×K×S×S indices into the B·H·W cells of a map."""
+    def points(self, boxes: Tensor) -> Tensor:
+        """B×K×2×S: the x of each column and the y of each row, in cells."""
         steps = torch.arange(self.size, device=boxes.device)
         boxes = boxes[..., None] / self.stride
         sides = boxes[:, :, 2:] - boxes[:, :, :2]
         # Dividing last keeps the points that lie exactly between two cells exact.
         along = steps * sides * (1 + 2 * self.margin) / (self.size - 1) - self.margin * sides
-        x, y = (boxes[:, :, :2] + along + self.rounding).floor().long().unbind(2)
+        return boxes[:, :, :2] + along
+
+    def forward(self, boxes: Tensor, height: int, width: int) -> Tensor:
+        """B×K×S×S indices into the B·H·W cells of a map."""
+        x, y = (self.points(boxes) + self.rounding).floor().long().unbind(2)
         first_row = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None] * height
         rows = first_row + y.clamp(0, height - 1)
         return rows[..., None] * width + x.clamp(0, width - 1)[..., None, :]
 
     def encode_size(self, boxes: Tensor) -> Tensor:
-        """B×K×2 features of the boxes' width and height."""
+        """B×K×`size_features`, from the boxes' width and height."""
         raise NotImplementedError
 
 
@@ -66,3 +71,23 @@ class ContextGrid(Grid):
 
     def encode_size(self, boxes: Tensor) -> Tensor:
         return (extent(boxes).clamp(min=1) / 64).log()
+
+
+class OffsetGrid(ContextGrid):
+    """Also tells the head how far each sample's cell lies from its point.
+
+    A small box can shift by much of its size and keep its cells, which the head cannot see.
+    """
+
+    def __init__(self, size: int, stride: int) -> None:
+        super().__init__(size, stride)
+        self.size_features = 2 + 2 * size
+
+    def encode_size(self, boxes: Tensor) -> Tensor:
+        points = self.points(boxes)
+        shares = (
+            (points.floor() + 0.5 - points) * self.stride / extent(boxes).clamp(min=1)[..., None]
+        )
+        # Scaled to be heard among thousands of samples.
+        offsets = (30 * shares).clamp(-10, 10).flatten(2)
+        return torch.cat([super().encode_size(boxes), offsets], 2)

@@ -16,7 +16,7 @@ from ..boxes import area, clip
 from ..layers import feature_with_stride
 from ..structures import Detections, RoIs, Targets, size_tensor
 from .fc_head import FCHead
-from .grids import BoxGrid, ContextGrid, Grid, sample
+from .grids import BoxGrid, ContextGrid, Grid, OffsetGrid, sample
 from .level_sum import LevelSum
 from .predictors import (
     FOREGROUND_IOU,
@@ -97,7 +97,9 @@ class SparseROIHeads(StandardROIHeads):
         grids = {
             "BoxGrid": lambda: BoxGrid(head.GRID_SIZE, stride, max(cfg.INPUT.MIN_SIZE_TRAIN)),
             "ContextGrid": lambda: ContextGrid(head.GRID_SIZE, stride),
+            "OffsetGrid": lambda: OffsetGrid(head.GRID_SIZE, stride),
         }
+        grid = choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")()
         common = head.FC_DIMS[-1], stock.NUM_CLASSES, head.CLASS_LOSS_WEIGHT, head.BOX_LOSS_WEIGHT
         predictors = {
             "SoftmaxPredictor": lambda: SoftmaxPredictor(*common),
@@ -109,8 +111,10 @@ class SparseROIHeads(StandardROIHeads):
             **super().from_config(cfg, input_shape),
             "projection": projection,
             "roi_sampler": roi_sampler(head.ROIS_PER_IMAGE),
-            "grid": choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")(),
-            "fc_head": FCHead(head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS, head.SVD_RANK),
+            "grid": grid,
+            "fc_head": FCHead(
+                head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS, head.SVD_RANK, grid.size_features
+            ),
             "predictor": choose(predictors, head.PREDICTOR, "MODEL.DENET.HEAD.PREDICTOR")(),
             "selector": DetectionSelector(
                 stock.SCORE_THRESH_TEST,
