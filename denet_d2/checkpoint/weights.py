@@ -126,7 +126,8 @@ class _StrictLoader(DetectionCheckpointer):
         if any(faults.values()):
             listed = [f"{len(n)} {kind}, such as {n[0]}" for kind, n in faults.items() if n]
             raise UserError(
-                f"The tensors of {self.source} do not fit the model: {'; '.join(listed)}."
+                f"The tensors of {self.source} do not fit the model: {'; '.join(listed)}. "
+                "Use the config that they were trained with; `denet train --model FILE` does."
             )
 
     def _truncate(self, tensors: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from ..inference.exported import import_extra
 
 WEIGHTED = {"Convolution", "ConvolutionBackpropData", "MatMul"}
 # What may lie between two weighted layers and be as coarse as they are.
-COARSE = {"Add", "Relu", "MaxPool", "ReduceMax", "Reshape", "Transpose", "Concat", "Broadcast"}
+COARSE = {"Add", "Relu", "MaxPool", "ReduceMax", "Reshape", "Transpose", "Concat", "Pad"}
 COARSE |= {"Slice", "StridedSlice", "Split", "VariadicSplit", "Gather", "FakeQuantize", "Convert"}
 
 

@@ -53,24 +53,24 @@ class _OpenvinoSession:
 
     def __init__(self, core: Any, model: Any) -> None:
         self.core, self.model = core, model
-        self._compiled: dict[tuple[int, ...] | None, Any] = {}
-        self._lock = threading.Lock()
+        self._requests: dict[tuple[int, ...] | None, Any] = {}
+        self._lock = threading.Lock()  # threads would get each other's results from a request
 
-    def _compiled_for(self, shape: tuple[int, ...]) -> Any:
-        with self._lock:
-            key = shape if shape in self._compiled or len(self._compiled) < FIXED_SHAPES else None
-            if key not in self._compiled:
-                model = self.model.clone()
-                if key:
-                    model.reshape({INPUTS[0]: list(key)})
-                threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-                self._compiled[key] = self.core.compile_model(model, "CPU", threads)
-            return self._compiled[key]
+    def _request_for(self, shape: tuple[int, ...]) -> Any:
+        key = shape if shape in self._requests or len(self._requests) < FIXED_SHAPES else None
+        if key not in self._requests:
+            model = self.model.clone()
+            if key:
+                model.reshape({INPUTS[0]: list(key)})
+            threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+            compiled = self.core.compile_model(model, "CPU", threads)
+            self._requests[key] = compiled.create_infer_request()
+        return self._requests[key]
 
     def __call__(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-        # A request for each call: threads that shared one would get each other's results.
-        request = self._compiled_for(inputs[INPUTS[0]].shape).create_infer_request()
-        return list(request.infer(inputs).to_tuple())
+        with self._lock:
+            request = self._request_for(inputs[INPUTS[0]].shape)
+            return list(request.infer(inputs, share_inputs=True).to_tuple())
 
 
 def _open_openvino(path: Path) -> tuple[Session, str | None, str]:

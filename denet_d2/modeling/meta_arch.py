@@ -46,10 +46,14 @@ class DeNet(GeneralizedRCNN):
         }
 
     @property
-    def padding(self) -> Padding:
+    def _takes_squares(self) -> bool:
         # On a GPU, each shape would need a graph, and would split the batches.
-        square = not self.training and (self.pad_to_square or self.device.type != "cpu")
-        return Padding(self.input_size if square else 0, self.backbone.size_divisibility or 1)
+        return self.pad_to_square or self.device.type != "cpu"
+
+    @property
+    def padding(self) -> Padding:
+        least = self.input_size if self._takes_squares and not self.training else 0
+        return Padding(least, self.backbone.size_divisibility or 1)
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not (self.training and self.has_cores):
@@ -70,7 +74,7 @@ class DeNet(GeneralizedRCNN):
         do_postprocess: bool = True,
     ) -> list[Any]:
         shapes = {self.padding.shape([x["image"].shape[1:]]) for x in batched_inputs}
-        if len(shapes) > 1 and not self.padding.least and detected_instances is None:
+        if len(shapes) > 1 and not self._takes_squares and detected_instances is None:
             return [self.inference([x], None, do_postprocess)[0] for x in batched_inputs]
         if detected_instances is not None or not self.has_cores:
             return super().inference(batched_inputs, detected_instances, do_postprocess)

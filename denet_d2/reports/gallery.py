@@ -84,6 +84,7 @@ def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
     # Early in training the maps are high everywhere, so only what stands out glows.
     rise = (probs - np.median(probs)).clip(0)
     light = ((rise / max(rise.max(), 1e-12))[..., None] ** 2 * colors).max(2)
+    light = np.pad(light, ((0, 1), (0, 1), (0, 0)), "edge")  # the input's sides were rounded
     glow = cv2.resize(light, None, None, zoom, zoom, cv2.INTER_CUBIC)
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
     heat = (0.4 * grey + 1.5 * glow[: len(pixels), : pixels.shape[1]]).clip(0, 255)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..checkpoint import load_detector, read_info
 from ..checkpoint.model_file import METADATA_KEY, describe
@@ -57,7 +58,8 @@ def export(
         raise UserError(f"The weights would replace {out.with_suffix('.bin')}. Give another --out.")
     info = read_info(model_path)
     info.cfg.MODEL.DEVICE = "cpu"
-    info.cfg.TEST.PAD_TO_SQUARE |= square
+    # Older exporters may fix a free side without saying so.
+    info.cfg.TEST.PAD_TO_SQUARE |= square or torch.__version__ < "2.10"
     model = load_detector(info).eval()
     if not runs_on_cores(model):
         raise UserError(

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from small import ROOT, assert_same_detections, lively_model, small_config
 from denet_d2 import Predictor
 from denet_d2.checkpoint import ModelInfo, save_model
 from denet_d2.errors import UserError
+from denet_d2.export.agreement import agreement
 from denet_d2.modeling.build import build_detector
 from denet_d2.workflows import exporting
 
@@ -20,6 +22,16 @@ from denet_d2.workflows import exporting
 @pytest.fixture(scope="module")
 def exported(run, tmp_path_factory):
     return exporting.export(run, "onnx", tmp_path_factory.mktemp("onnx") / "model")
+
+
+@pytest.fixture(scope="module")
+def of_mixed_shapes(awkward, tmp_path_factory):
+    folder = shutil.copytree(awkward, tmp_path_factory.mktemp("mixed") / "shapes")
+    for photo, shape in zip(
+        sorted(folder.glob("train/*/*.jpg")), [(320, 180), (150, 320)], strict=False
+    ):
+        cv2.imwrite(photo, cv2.resize(cv2.imread(photo), shape))
+    return folder
 
 
 def ap_of(denet, model, data):
@@ -60,8 +72,8 @@ def test_square_fixes_the_shape_and_the_first_format_still_runs(denet, run, shap
 
 def test_the_docs_example_runs_without_torch(run, exported, shapes):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
-    photo = shapes / "train/images/train0000.jpg"
-    exported.with_name("photo.jpg").write_bytes(photo.read_bytes())
+    photo = exported.with_name("photo.jpg")
+    cv2.imwrite(photo, cv2.imread(shapes / "train/images/train0000.jpg")[:200])
     block = "import sys; sys.modules.update(torch=None, denet_d2=None)\n"
     lines = subprocess.check_output(
         [sys.executable, "-c", block + example], cwd=exported.parent, text=True
@@ -76,8 +88,10 @@ def test_the_docs_example_runs_without_torch(run, exported, shapes):
 
 
 @pytest.mark.parametrize(("int8", "loss"), [(False, 3), (True, 6)])
-def test_openvino_scores_nearly_as_the_original(denet, run, awkward, tmp_path, int8, loss):
-    options = ["--int8", awkward] if int8 else []
+def test_openvino_scores_nearly_as_the_original(
+    denet, run, awkward, of_mixed_shapes, tmp_path, int8, loss
+):
+    options = ["--int8", of_mixed_shapes] if int8 else []
     status, output, _ = denet("export", run, "--format", "openvino", "--out", tmp_path, *options)
     assert (status, output.strip()) == (0, str(tmp_path / "model.xml"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.bin", "model.xml"]
@@ -92,8 +106,10 @@ def test_openvino_scores_nearly_as_the_original(denet, run, awkward, tmp_path, i
         ):
             assert_same_detections(threaded, alone)
     # More shapes than are compiled for one by one.
-    for shape in [(96, 96), (96, 30), (30, 96), (96, 60), (60, 96)]:
-        assert len(predictor(cv2.resize(cv2.imread(photos[0]), shape)))
+    original = Predictor(run, "cpu", 0)
+    for crop in [np.s_[:100], np.s_[:, :80], np.s_[:200], np.s_[:, :150]]:
+        crops = [cv2.imread(photo)[crop] for photo in photos[:6]]
+        assert agreement(original(crops), predictor(crops), 0.7, 0.15).float().mean() > 0.5
     assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
 
 

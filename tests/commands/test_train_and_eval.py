@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 from small import NARROW
 
 from denet_d2.checkpoint import read_info
@@ -18,6 +19,7 @@ from denet_d2.workflows import demo, validation
 from denet_d2.workflows.evaluation import match_classes
 from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.plan import plan, settle
+from denet_d2.workflows.training import train
 
 BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
 
@@ -184,6 +186,18 @@ def test_minutes_count_from_the_start_of_the_process(denet, shapes, tmp_path, mo
     assert status == 2 and "no time to train" in messages
 
 
+def test_the_report_draws_corners_on_a_photo_that_needs_no_border(tmp_path):
+    data = tmp_path / "data"
+    data.mkdir()
+    (data / "classes.txt").write_text("thing")
+    for number in range(4):
+        # At 96 px, its 64.4 rows round down to a multiple of 32.
+        Image.effect_noise((960, 644), 50).save(data / f"{number}.jpg")
+        (data / f"{number}.txt").write_text("0 0.5 0.5 0.4 0.4")
+    train(data, tmp_path / "run", TrainingOptions(size=96, epochs=1, overrides=tuple(NARROW)))
+    assert "proposals" in (tmp_path / "run/report.html").read_text()
+
+
 def test_the_plan_follows_the_data_and_the_device(tmp_path):
     def planned(side, images, *overrides):
         options = settle(TrainingOptions(overrides=overrides), squares(side, images))
@@ -216,8 +230,8 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
 def test_a_rare_class_of_small_objects_gets_the_fine_stride(
     category, images, overrides, expected, tmp_path
 ):
-    training = squares(200, images) + squares(40, 10, category)
-    cfg = plan(TrainingOptions("denet18_plus", 320, overrides=overrides), training, 2, tmp_path)
+    training = squares(200, images) + squares(40, 10, category) + squares(40, 1, 2)
+    cfg = plan(TrainingOptions("denet18_plus", 320, overrides=overrides), training, 3, tmp_path)
     denet = cfg.MODEL.DENET
     assert expected == (denet.STRIDE, denet.HEAD.GRID, denet.HEAD.FC_DIMS)
     assert cfg.INPUT.AUGMENT.MOSAIC == 0

@@ -67,7 +67,7 @@ def assert_near(actual, expected, share):
 def test_the_fast_detector_finds_what_the_plain_model_does(config):
     model = lively_model(small_config(*config))
     detector = fast_detector(model)
-    for batch in (batch_of(1), batch_of(3)):
+    for batch in (batch_of(1), batch_of(3), [sample(96, 128)]):
         for fast, plain in zip(detector(batch), model(batch), strict=True):
             assert_same_detections(fast["instances"][:20], plain["instances"][:20], 0.02)
 

@@ -10,6 +10,7 @@ from denet_d2.data.datasets.load import Dataset
 # Two cells of the stride-8 corner map: the least width and height of a proposal.
 SMALL_PIXELS = 16
 _MANY_SMALL = 0.2
+_FEWEST_BOXES = 10  # a class with fewer may be a slip of the pen
 
 
 def _shorter_sides(dicts: list[dict[str, Any]], input_size: int) -> Iterator[tuple[int, float]]:
@@ -33,7 +34,8 @@ def class_share_under(pixels: int, dicts: list[dict[str, Any]], input_size: int)
     classes = defaultdict(list)
     for index, side in _shorter_sides(dicts, input_size):
         classes[index].append(side < pixels)
-    return sum(map(fmean, classes.values())) / max(len(classes), 1)
+    shares = [fmean(small) for small in classes.values() if len(small) >= _FEWEST_BOXES]
+    return sum(shares) / max(len(shares), 1)
 
 
 def summarize(dataset: Dataset, input_size: int) -> dict[str, Any]:
