@@ -23,8 +23,9 @@ MOST_IMAGES, FEWEST_IMAGES = 1000, 16
 MOST_ROUNDS, TIMED_ROUNDS = 10, 4
 # All rounds together may take this share of a run.
 TIME_SHARE = 0.06
-# On n images, the AP of two equally good models differs by about this over √n.
-NOISE = 5
+# On n images, the AP gap between two checkpoints of a run varies by about 3.7 / √n (a bootstrap on
+# BCCD). A gap within twice that is chance.
+NOISE = 7.5
 
 
 class KeepBestModel(HookBase):

@@ -51,12 +51,12 @@ def test_inspect(denet, awkward):
 def test_the_model_learns_and_the_best_one_is_kept(denet, run, awkward):
     assert scores_of(denet, run, awkward, "--split", "train")["AP50"] > 50
     aps = [row["AP"] for row in read_history(run) if "AP" in row]
-    best = aps[-1] if aps[-1] > max(aps) - 2 else max(aps)  # 2 is chance, on six images
+    best = aps[-1] if aps[-1] > max(aps) - 3 else max(aps)  # 3 is chance, on six images
     assert scores_of(denet, run, awkward, "--split", "valid")["AP"] == pytest.approx(best, abs=0.1)
     assert scores_of(denet, run / "model.safetensors", awkward)["split"] == "test"
 
 
-@pytest.mark.parametrize(("last", "kept"), [(10.0, [30]), (27.0, [30]), (29.0, [30, 29])])
+@pytest.mark.parametrize(("last", "kept"), [(10.0, [30]), (26.0, [30]), (27.0, [30, 27])])
 def test_the_last_model_is_kept_unless_it_is_clearly_worse(
     denet, shapes, tmp_path, monkeypatch, last, kept
 ):
