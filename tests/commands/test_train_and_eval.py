@@ -189,7 +189,7 @@ def test_minutes_count_from_the_start_of_the_process(denet, shapes, tmp_path, mo
 def test_the_report_draws_corners_on_a_photo_that_needs_no_border(tmp_path):
     data = tmp_path / "data"
     data.mkdir()
-    (data / "classes.txt").write_text("thing")
+    (data / "classes.txt").write_text("one\ntwo\nthree")
     for number in range(4):
         # At 96 px, its 64.4 rows round down to a multiple of 32.
         Image.effect_noise((960, 644), 50).save(data / f"{number}.jpg")
