@@ -96,7 +96,7 @@ def print_timings(rows: list[dict[str, Any]]) -> None:
 def print_row(row: dict[str, Any]) -> None:
     place = row["file"] + (f", frame {row['frame']}" if "frame" in row else "")
     found = ", ".join(f"{count} {name}" for name, count in Counter(row["labels"]).most_common())
-    results.print(f"{place}: {found or 'nothing'}", soft_wrap=True)
+    print(f"{place}: {found or 'nothing'}", flush=True)
 
 
 class ProgressBar(HookBase):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
 from ..data.labels import Record
@@ -82,9 +81,7 @@ class GraphDetector(Detector):
         images: list[Tensor] = [inputs["image"] for inputs in batch]
         pixels, image_sizes = self.padding.batch(images, pin=self.core.device.type == "cuda")
         wait = self.core.start(pixels, size_tensor(image_sizes, torch.device("cpu")))
-        return lambda: GeneralizedRCNN._postprocess(
-            wait().to_instances(image_sizes), batch, image_sizes
-        )
+        return lambda: wait().to_outputs(batch, image_sizes)
 
 
 def fast_detector(model: Any) -> Detector:

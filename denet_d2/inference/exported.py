@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
 from ..checkpoint import ModelInfo
@@ -107,7 +106,7 @@ class ExportedDetector(Detector):
         images = [self.session(to_inputs(inputs["image"], self.padding)) for inputs in batch]
         found = Detections(*(torch.from_numpy(np.stack(p)) for p in zip(*images, strict=True)))
         sizes = [tuple(inputs["image"].shape[1:]) for inputs in batch]
-        return lambda: GeneralizedRCNN._postprocess(found.to_instances(sizes), batch, sizes)
+        return lambda: found.to_outputs(batch, sizes)
 
 
 def load_exported(path: Path) -> tuple[ExportedDetector, ModelInfo]:

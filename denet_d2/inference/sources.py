@@ -37,9 +37,10 @@ def find_files(sources: Sequence[Path], skip: Path | None = None) -> Iterator[So
                 if not name.startswith((".", "__MACOSX"))
                 and Path(folder, name).resolve() != skipped
             )
+            below = Path(folder).relative_to(source)
             for name in sorted(names):
                 if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and name[0] != ".":
-                    yield SourceFile(Path(folder, name), Path(folder, name).relative_to(source))
+                    yield SourceFile(Path(folder, name), below / name)
 
 
 class Video:

@@ -81,10 +81,9 @@ class DeNet(GeneralizedRCNN):
         assert not self.training
         pixels, image_sizes = self._upload(batched_inputs)
         detections = self.detect(pixels, size_tensor(image_sizes, self.device))
-        results = detections.to_instances(image_sizes)
         if do_postprocess:
-            return self._postprocess(results, batched_inputs, image_sizes)
-        return results
+            return detections.to_outputs(batched_inputs, image_sizes)
+        return detections.to_instances(image_sizes)
 
     def detect(self, pixels: Tensor, sizes: Tensor) -> Detections:
         """Detections in B×3×H×W pixels from 0 to 255, whose content has B×2 width and height."""

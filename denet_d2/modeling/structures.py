@@ -6,13 +6,15 @@ the network's input. In every structure, the real entries of an image come first
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from .boxes import clip
 
 ImageSizes = Sequence[tuple[int, int]]
 
@@ -126,3 +128,18 @@ class Detections(NamedTuple):
             )
             for size, boxes, scores, classes, n in rows
         ]
+
+    def to_outputs(
+        self, batch: Sequence[dict[str, Any]], image_sizes: ImageSizes
+    ) -> list[dict[str, Any]]:
+        """A model's outputs, at each input's `height` and `width`.
+
+        Detectron2's own postprocessing takes dozens of calls for each image.
+        """
+        wanted = [
+            (inputs.get("height", height), inputs.get("width", width))
+            for inputs, (height, width) in zip(batch, image_sizes, strict=True)
+        ]
+        before, after = (size_tensor(sizes, self.boxes.device) for sizes in (image_sizes, wanted))
+        boxes = clip(self.boxes * (after / before).repeat(1, 2)[:, None], after)
+        return [{"instances": found} for found in self._replace(boxes=boxes).to_instances(wanted)]

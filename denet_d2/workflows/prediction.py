@@ -11,9 +11,10 @@ import cv2
 import numpy as np
 from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
+from torch import Tensor
 
 from ..data.images import read_image
-from ..errors import UserError, unwrap
+from ..errors import UserError, attempt, unwrap
 from ..files import replacing
 from ..inference import Predictor
 from ..inference.pipeline import map_ahead
@@ -29,6 +30,11 @@ def _remembering(items: Iterable[Item], memory: deque[Item]) -> Iterator[Item]:
     for item in items:
         memory.append(item)
         yield item
+
+
+def _rounded(values: Tensor, decimals: int) -> list[Any]:
+    # In numpy: each PyTorch call would hand the interpreter to a decoding thread.
+    return values.numpy().astype(float).round(decimals).tolist()
 
 
 class FilePredictor:
@@ -53,14 +59,14 @@ class FilePredictor:
     def _row(self, file: SourceFile, found: Instances) -> Row:
         row = {
             "file": str(file.path),
-            "boxes": found.pred_boxes.tensor.double().round(decimals=3).tolist(),
-            "scores": found.scores.double().round(decimals=6).tolist(),
+            "boxes": _rounded(found.pred_boxes.tensor, 3),
+            "scores": _rounded(found.scores, 6),
             "labels": [self.predictor.classes[index] for index in found.pred_classes.tolist()],
         }
         if found.has("pred_masks"):
             row["masks"] = [result["segmentation"] for result in instances_to_coco_json(found, 0)]
         if found.has("pred_keypoints"):
-            row["keypoints"] = found.pred_keypoints.double().round(decimals=3).tolist()
+            row["keypoints"] = _rounded(found.pred_keypoints, 3)
         return row
 
     def _target(self, file: SourceFile, suffix: str) -> Path | None:
@@ -88,6 +94,8 @@ class FilePredictor:
         results = self.predictor.stream(file.path for file in _remembering(files, waiting))
         paired = ((waiting.popleft(), found) for found in results)
         jobs = ((file, found, self._target(file, ".jpg")) for file, found in paired)
+        if self.out is None:  # only drawing is worth the threads
+            return (attempt(finish, job) for job in jobs)
         return map_ahead(finish, jobs, self.predictor.batch_size)
 
     def _videos(self, files: Iterable[SourceFile]) -> Iterator[Row | UserError]:

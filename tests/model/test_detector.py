@@ -136,5 +136,16 @@ def test_one_key_swaps_a_part_into_faster_rcnn(swap, architecture):
     assert ("loss_corner" in losses) != ("loss_rpn_cls" in losses)
 
 
+@pytest.mark.parametrize("wanted", [{}, {"height": 1001, "width": 333}, {"height": 7, "width": 9}])
+@torch.no_grad()
+def test_boxes_are_rescaled_as_detectron2_does_it(wanted):
+    model, batch = lively_model(small_config("denet18_plus")), mixed_batch()
+    batch[0] |= wanted
+    unscaled = model.inference(batch, do_postprocess=False)
+    expected = GeneralizedRCNN._postprocess(unscaled, batch, [(64, 40), (33, 64)])
+    for ours, stock in zip(model(batch), expected, strict=True):
+        assert_same_detections(ours["instances"], stock["instances"])
+
+
 def test_a_model_predicts_without_no_grad_as_stock_ones_do():
     assert len(lively_model(small_config("denet18_plus"))(mixed_batch())[0]["instances"])
