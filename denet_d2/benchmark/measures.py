@@ -1,7 +1,7 @@
 """Time, memory and arithmetic of a call."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,19 +10,31 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 Call = Callable[[], Any]
-LEAST_CALLS, MOST_CALLS = 3, 500
+ROUNDS, MOST_CALLS_PER_ROUND = 5, 100
 
 
-def times_ms(call: Call, device: torch.device, seconds: float) -> np.ndarray:
-    """The times of calls after a first one, for about `seconds`."""
+def _repeat(call: Call, device: torch.device, seconds: float) -> list[float]:
     times: list[float] = []
-    while len(times) <= LEAST_CALLS or (sum(times[1:]) < seconds and len(times) < MOST_CALLS):
+    while not times or (sum(times) < seconds and len(times) < MOST_CALLS_PER_ROUND):
         start = time.perf_counter()
         call()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return 1000 * np.array(times[1:])
+    return times
+
+
+def times_in_turns(
+    calls: Sequence[Call], device: torch.device, seconds: float, rounds: int = ROUNDS
+) -> list[np.ndarray]:
+    """Each call's times in ms after a first one, for about `seconds`.
+
+    They take turns, so that a machine's changing load falls on all alike.
+    """
+    for call in calls:
+        _repeat(call, device, 0)
+    turns = [[_repeat(call, device, seconds / rounds) for call in calls] for _ in range(rounds)]
+    return [1000 * np.concatenate(times) for times in zip(*turns, strict=True)]
 
 
 def peak_megabytes(call: Call, device: torch.device) -> float:
@@ -56,7 +68,7 @@ def percent_outside_layers(call: Call, layers: list[torch.nn.Module], seconds: f
         call()
         shares.append(1 - np.diff(marks)[::2].sum() / (time.perf_counter() - start))
 
-    times_ms(measured, torch.device("cpu"), seconds)
+    times_in_turns([measured], torch.device("cpu"), seconds)
     for hook in hooks:
         hook.remove()
     return 100 * float(np.median(shares))

@@ -1,6 +1,5 @@
-"""What is timed: our models through `Predictor`, and stock models with their best settings."""
+"""What is timed, and our models as such: through `Predictor`, and stage by stage."""
 
-import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +10,6 @@ import torch
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelInfo
-from ..config import load_config, named_configs
 from ..data.labels import to_proposals
 from ..data.pixels import resize
 from ..data.shapes import draw_scene
@@ -22,11 +20,10 @@ from ..inference.folding import fold
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
 from ..modeling.structures import size_tensor
-from .measures import Call, gigaflops, percent_outside_layers, times_ms
+from .measures import Call, gigaflops, percent_outside_layers, times_in_turns
 from .untrained import busy_model
 
-PEERS = ("faster_rcnn_r50_800", "retinanet_r50_800")
-USUAL_SIZE = 800, 1067
+USUAL_SIZE = 800, 1067  # of the stock models
 
 
 @dataclass
@@ -44,13 +41,13 @@ def _picture(size: tuple[int, int]) -> np.ndarray:
     return resize(np.array(draw_scene(np.random.default_rng(0))[0]), *size)
 
 
-def _record(size: tuple[int, int]) -> dict[str, Any]:
+def record_of(size: tuple[int, int]) -> dict[str, Any]:
     return {"image": torch.from_numpy(_picture(size)).permute(2, 0, 1).contiguous()}
 
 
 def _record_for(cfg: CfgNode) -> dict[str, Any]:
     side, count = cfg.INPUT.MAX_SIZE_TEST, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
-    record = _record((side, side))
+    record = record_of((side, side))
     if cfg.MODEL.LOAD_PROPOSALS:
         boxes = np.sort(np.random.default_rng(0).uniform(0, side, (count, 2, 2)), axis=1)
         rows = np.column_stack([boxes.reshape(count, 4), np.zeros(count)])
@@ -58,7 +55,7 @@ def _record_for(cfg: CfgNode) -> dict[str, Any]:
     return record
 
 
-def _size_of(model: Any, call: Call) -> dict[str, float]:
+def size_of(model: Any, call: Call) -> dict[str, float]:
     return {
         "parameters_m": sum(p.numel() for p in model.parameters()) / 1e6,
         "gflops": gigaflops(call),
@@ -68,7 +65,7 @@ def _size_of(model: Any, call: Call) -> dict[str, float]:
 def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, Any]:
     """The paper's Table 6 at batch 1, each stage on its own and without a CUDA graph."""
     generator, heads = model.proposal_generator, model.roi_heads
-    batch, sizes = [_record(size)], size_tensor([size], model.device)
+    batch, sizes = [record_of(size)], size_tensor([size], model.device)
 
     def corners() -> Any:
         features = model.backbone(model.preprocess_image(batch).tensor)
@@ -83,8 +80,8 @@ def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, An
         "classify RoIs": partial(heads.predict, features, rois.boxes),
         "estimate instances": partial(heads.select, predictions, rois, sizes),
     }
-    times = {name: np.median(times_ms(c, model.device, seconds / 4)) for name, c in stages.items()}
-    return {"stages_ms": times, "rois": int(rois.valid.sum())}
+    times = map(np.median, times_in_turns([*stages.values()], model.device, seconds / 4))
+    return {"stages_ms": dict(zip(stages, times, strict=True)), "rois": int(rois.valid.sum())}
 
 
 def untrained(info: ModelInfo) -> Any:
@@ -114,7 +111,7 @@ def _ours_at(
     if plain is None:
         yield Subject(name, size, predictor.detector.precision, torch.device("cpu"), call_for)
         return
-    facts = _size_of(plain, partial(fold(plain), [_record(size)]))
+    facts = size_of(plain, partial(fold(plain), [record_of(size)]))
     if runs_on_cores(model):
         facts |= _stages(model, size, seconds)
         if model.device.type == "cpu":
@@ -127,13 +124,13 @@ def _ours_at(
         model.device,
         call_for,
         facts,
-        lambda batch: partial(model, [_record(size)] * batch),
+        lambda batch: partial(model, [record_of(size)] * batch),
     )
 
     if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):
 
         def replay_for(batch: int) -> Call:
-            pixels, sizes = model.padding.batch([_record(size)["image"]] * batch)
+            pixels, sizes = model.padding.batch([record_of(size)["image"]] * batch)
             return partial(core.replay, pixels.to(core.device), size_tensor(sizes, core.device))
 
         yield Subject(
@@ -149,28 +146,5 @@ def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:
     def call_for(batch: int) -> Call:
         return partial(detector, [record] * batch)
 
-    facts = _size_of(plain, partial(fold(plain), [record]))
+    facts = size_of(plain, partial(fold(plain), [record]))
     return Subject(name, size, detector.precision, plain.device, call_for, facts, call_for)
-
-
-def peer(name: str, size: tuple[int, int], device: str) -> Subject:
-    """A stock model, in whichever memory format and precision is fastest at batch 1."""
-    record = _record(size)
-    model = busy_model(load_config(named_configs()[name], ["MODEL.DEVICE", device]), record)
-    formats = {"": torch.contiguous_format, ", channels last": torch.channels_last}
-
-    def run(variant: Any, half: bool, batch: int) -> Any:
-        with torch.autocast(model.device.type, enabled=half):
-            return variant([record] * batch)
-
-    settings = {
-        ("float16" if half else "float32") + label: partial(
-            run, copy.deepcopy(model).to(memory_format=layout), half
-        )
-        for half in {False, model.device.type == "cuda"}
-        for label, layout in formats.items()
-    }
-    best = min(settings, key=lambda key: times_ms(partial(settings[key], 1), model.device, 0).min())
-    facts = _size_of(model, partial(model, [record]))
-    call_for = partial(partial, settings[best])
-    return Subject(name.removesuffix("_800"), size, best, model.device, call_for, facts, call_for)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,8 @@ def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]]) -> An
     """With `calibration` inputs, the layers are quantised to int8."""
     model = import_extra("openvino").Core().read_model(onnx_model.SerializeToString())
     if calibration:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*IgnoredScope")  # see pyproject.toml
             nncf = import_extra("nncf")
             nncf.set_log_level(logging.ERROR)
             names = [node.get_friendly_name() for node in _exact_nodes(model)]

@@ -1,17 +1,20 @@
 """`denet bench`: our models and Detectron2's, timed in one run."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import multiprocessing
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..benchmark import subjects
-from ..benchmark.measures import peak_megabytes, times_ms
+from ..benchmark import peers, subjects
+from ..benchmark.measures import peak_megabytes, times_in_turns
 from ..checkpoint import ModelInfo, load_detector, read_info
 from ..config import default_config, finds_objects_alone
+from ..devices import check_device
 from ..errors import UserError
 from ..inference import Predictor
 from ..inference.exported import RUNTIMES
@@ -22,7 +25,8 @@ logger = logging.getLogger(__name__)
 DEFAULT_MODELS = ("denet34_plus", "denet34_skip")
 DEFAULT_BATCHES = (1, 8, 32)
 # A default batch is left out if one call would take longer, as a CPU's do on the stock models.
-LONGEST_CALL_MS = 4000
+LONGEST_CALL_SECONDS = 4
+Row = dict[str, Any]
 
 
 def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.Subject]:
@@ -37,34 +41,47 @@ def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.S
     return subjects.ours(name, Predictor.from_model(model, info), model, seconds)
 
 
-def _rows(
-    subject: subjects.Subject, batches: Sequence[int], seconds: float
-) -> Iterator[dict[str, Any]]:
-    logger.info(f"Timing {subject.name} at {subject.size[0]}×{subject.size[1]}.")
-    per_image = 0.0
+def _row(subject: subjects.Subject, batch: int, times: np.ndarray) -> Row:
+    low, median, high = np.percentile(times, [25, 50, 75])
+    # A CUDA graph and an exported model hold their memory where PyTorch does not count it.
+    counted = subject.counted_call_for
+    return {
+        "model": subject.name,
+        "input": "{}×{}".format(*subject.size),
+        "precision": subject.precision,
+        "batch": batch,
+        "median_ms": median,
+        "spread_ms": high - low,
+        "images_per_s": 1000 * batch / median,
+        "peak_mb": peak_megabytes(counted(batch), subject.device) if counted else None,
+        **subject.facts,
+    }
+
+
+def _time(
+    timed: list[subjects.Subject], batches: Sequence[int], device: torch.device, seconds: float
+) -> list[list[Row]]:
+    """Each subject's rows."""
+    tables: list[list[Row]] = [[] for _ in timed]
     for batch in batches or DEFAULT_BATCHES:
-        if not batches and batch * per_image > LONGEST_CALL_MS:
-            continue
-        call = subject.call_for(batch)
-        low, median, high = np.percentile(times_ms(call, subject.device, seconds), [25, 50, 75])
-        # A CUDA graph and an exported model hold their memory where PyTorch does not count it.
-        peak = (
-            peak_megabytes(subject.counted_call_for(batch), subject.device)
-            if subject.counted_call_for
-            else None
-        )
-        per_image = median / batch
-        yield {
-            "model": subject.name,
-            "input": "{}×{}".format(*subject.size),
-            "precision": subject.precision,
-            "batch": batch,
-            "median_ms": median,
-            "spread_ms": high - low,
-            "images_per_s": 1000 / per_image,
-            "peak_mb": peak,
-            **subject.facts,
-        }
+        chosen = [
+            (subject, rows)
+            for subject, rows in zip(timed, tables, strict=True)
+            if batches or not rows or batch / rows[-1]["images_per_s"] <= LONGEST_CALL_SECONDS
+        ]
+        logger.info(f"Timing batches of {batch}.")
+        calls = [subject.call_for(batch) for subject, _ in chosen]
+        for (subject, rows), times in zip(
+            chosen, times_in_turns(calls, device, seconds), strict=True
+        ):
+            rows.append(_row(subject, batch, times))
+    return tables
+
+
+def _add_ratios(key: str, rows: list[Row], reference: list[Row]) -> None:
+    rates = {row["batch"]: row["images_per_s"] for row in reference}
+    for row in rows:
+        row[key] = row["images_per_s"] / rates[row["batch"]] if row["batch"] in rates else None
 
 
 @torch.no_grad()
@@ -73,32 +90,26 @@ def benchmark(
     batches: Sequence[int] = (),
     device: str | None = None,
     seconds: float = 2,
-    peers: bool = True,
-) -> list[dict[str, Any]]:
-    """A row for each model and batch. `speedup` is against Faster R-CNN at its usual size."""
+    with_peers: bool = True,
+) -> list[Row]:
+    """A row for each model and batch. The ratios are against Faster R-CNN at its usual size."""
     if min(batches, default=1) < 1:
         raise UserError("--batch must be at least 1.")
     device = device or default_config().MODEL.DEVICE
+    place, references = check_device(device), {}
     torch.backends.cudnn.benchmark = True
-    rows: list[dict[str, Any]] = []
-    sizes = [subjects.USUAL_SIZE]
-    for name in models or DEFAULT_MODELS:
-        for subject in _our_subjects(name, device, seconds):
-            rows += _rows(subject, batches, seconds)
-            sizes.append(subject.size)
-    first_peer = len(rows)
-    for name in subjects.PEERS if peers else ():
-        for size in dict.fromkeys(sizes):
-            rows += _rows(subjects.peer(name, size, device), batches, seconds)
-    if peers:
-        reference = rows[first_peer]
-        rates = {
-            row["batch"]: row["images_per_s"]
-            for row in rows[first_peer:]
-            if (row["model"], row["input"]) == (reference["model"], reference["input"])
-        }
-        for row in rows:
-            row["speedup"] = (
-                row["images_per_s"] / rates[row["batch"]] if row["batch"] in rates else None
-            )
+    logger.info("Preparing the models.")
+    timed = [s for name in models or DEFAULT_MODELS for s in _our_subjects(name, device, seconds)]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        if with_peers:
+            references["speedup"] = len(timed)
+            sizes = dict.fromkeys([subjects.USUAL_SIZE, *(subject.size for subject in timed)])
+            timed += [peers.tuned(name, size, device) for name in peers.NAMES for size in sizes]
+        if with_peers and place.type == "cpu":
+            references["against_installed"] = len(timed)
+            timed.append(peers.as_installed(peers.NAMES[0], subjects.USUAL_SIZE, process))
+        tables = _time(timed, batches, place, seconds)
+    rows = [row for table in tables for row in table]
+    for key, index in references.items():
+        _add_ratios(key, rows, tables[index])
     return rows

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from denet_d2.benchmark import measures, subjects
+from denet_d2.benchmark import measures, peers, subjects
 from denet_d2.config import CONFIGS
 
 
@@ -13,7 +13,7 @@ def test_bench_gives_untrained_models_full_work_and_times_the_peers(
     denet, run, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(subjects, "USUAL_SIZE", (64, 96))
-    monkeypatch.setattr(subjects, "PEERS", ("retinanet_r18",))
+    monkeypatch.setattr(peers, "NAMES", ("retinanet_r18",))
     config = tmp_path / "small.yaml"
     config.write_text(f"_BASE_: {CONFIGS}/denet34_skip_coco.yaml\nINPUT: {{MAX_SIZE_TEST: 96}}")
     status, output, _ = denet(
@@ -22,6 +22,13 @@ def test_bench_gives_untrained_models_full_work_and_times_the_peers(
     rows = [row for row in json.loads(output) if "on the device" not in row["model"]]
     rows = [row for row in rows if (row["model"], row["input"]) != (str(run), "64×96")]
     assert status == 0
+    if not torch.cuda.is_available():
+        *rows, single, double = rows
+        assert (single["model"], single["input"]) == ("retinanet_r18, as installed", "64×96")
+        assert rows[0]["against_installed"] == pytest.approx(
+            single["median_ms"] / rows[0]["median_ms"]
+        )
+        assert double["against_installed"] == 1
     assert [row["input"] for row in rows] == ["96×96"] * 4 + ["64×96"] * 2 + ["96×96"] * 2
     assert [row["batch"] for row in rows] == [1, 2] * 4 and rows[4]["speedup"] == 1
     assert rows[0]["rois"] == 576 and len(rows[0]["stages_ms"]) == 4
@@ -36,6 +43,13 @@ def test_bench_also_times_the_peers_photo_where_that_saves_work(denet, tmp_path)
     square, photo = json.loads(denet("bench", config, *options)[1])
     assert (square["input"], photo["input"]) == ("128×128", "96×128")
     assert photo["gflops"] < square["gflops"]
+
+
+def test_calls_take_turns_after_an_untimed_first_one():
+    order = []
+    calls = [lambda: order.append("a"), lambda: order.append("b")]
+    times = measures.times_in_turns(calls, torch.device("cpu"), 0, rounds=3)
+    assert "".join(order) == "abababab" and [*map(len, times)] == [3, 3]
 
 
 def test_memory_and_arithmetic_are_counted():
