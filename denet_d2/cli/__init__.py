@@ -1,7 +1,5 @@
 """The `denet` command."""
 
-import warnings
-
 from ..devices import keep_freed_memory
 from ..errors import exit_on_user_error
 from .commands import app
@@ -10,5 +8,4 @@ from .commands import app
 @exit_on_user_error()
 def main() -> None:
     keep_freed_memory()
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2 0.6's anchors
     app(prog_name="denet")

@@ -2,34 +2,39 @@
 
 Six mixtures of each six input rows are convolved with 1×3 kernels, and mixed into four output rows.
 oneDNN no longer has such kernels for CPUs, where its direct ones already run at the peak rate.
+Along both axes, the weights would double again, in a layout that changes with the image's size.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # From interpolation at 0, 1, −1, 2, −2 and infinity (Lavin and Gray, 2016).
-INPUT_MIX = (
-    (4, 0, -5, 0, 1, 0),
-    (0, -4, -4, 1, 1, 0),
-    (0, 4, -4, -1, 1, 0),
-    (0, -2, -1, 2, 1, 0),
-    (0, 2, -1, -2, 1, 0),
-    (0, 4, 0, -5, 0, 1),
+INPUT_MIX = torch.Tensor(
+    (
+        (4, 0, -5, 0, 1, 0),
+        (0, -4, -4, 1, 1, 0),
+        (0, 4, -4, -1, 1, 0),
+        (0, -2, -1, 2, 1, 0),
+        (0, 2, -1, -2, 1, 0),
+        (0, 4, 0, -5, 0, 1),
+    )
 )
 KERNEL_MIX_24THS = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))
-OUTPUT_MIX = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+OUTPUT_MIX = torch.Tensor(
+    ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+)
 # This part enters every output row once.
 PART_WITH_BIAS = 1
 
 
 def pays(shape: torch.Size) -> bool:
-    """For an input of B×C×H×W. The mixing grows with H², and the saving with C."""
+    """For an input of B×C×H×W. Few channels do not repay the mixing, nor few cells the calls."""
     _, channels, height, width = shape
-    return channels >= max(8 * height, 128) and height * width >= 256
+    return channels >= 128 and height * width >= 144
 
 
 def row_kernels(weight: Tensor) -> Tensor:
@@ -38,15 +43,8 @@ def row_kernels(weight: Tensor) -> Tensor:
     return torch.einsum("py,oiyx->poix", mix, weight)[..., None, :]
 
 
-@lru_cache(maxsize=64)
-def _mixes(height: int) -> tuple[Tensor, Tensor]:
-    """For all tiles of a map at once, zero padding included."""
-    tiles = math.ceil(height / 4)
-    forth, back = torch.zeros(6, tiles, 4 * tiles + 2), torch.zeros(tiles, 4, 6, tiles)
-    for tile in range(tiles):
-        forth[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(INPUT_MIX)
-        back[tile, :, :, tile] = torch.tensor(OUTPUT_MIX)
-    return forth.flatten(0, 1)[:, 1 : height + 1].contiguous(), back.view(4 * tiles, -1)[:height]
+def _mix(matrix: Tensor, tiles: Tensor) -> Tensor:
+    return torch.bmm(matrix.expand(len(tiles), -1, -1), tiles)
 
 
 def convolve(
@@ -54,9 +52,12 @@ def convolve(
 ) -> Tensor:
     """Write or `add` the result to `out`, which is channels last. `parts` apply `row_kernels`."""
     _, channels, height, width = x.shape
-    forth, back = _mixes(height)
+    tiles = math.ceil(height / 4)
     for image, target in zip(x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1), strict=True):
-        mixed = (forth @ image.flatten(1)).view(6, 1, -1, width, channels).permute(0, 1, 4, 2, 3)
-        results = [part(rows).permute(0, 2, 3, 1) for part, rows in zip(parts, mixed, strict=True)]
-        target.view(height, -1).addmm_(back, torch.cat(results).view(back.shape[1], -1), beta=add)
+        rows = F.pad(image.flatten(1), (0, 0, 1, 4 * tiles + 1 - height))
+        mixed = _mix(INPUT_MIX, rows.unfold(0, 6, 4).mT).transpose(0, 1).contiguous()
+        mixed = mixed.view(6, 1, tiles, width, channels).permute(0, 1, 4, 2, 3)
+        results = [part(own).permute(0, 2, 3, 1) for part, own in zip(parts, mixed, strict=True)]
+        rows = _mix(OUTPUT_MIX, torch.cat(results).flatten(2).transpose(0, 1))
+        (target.add_ if add else target.copy_)(rows.view(-1, *target.shape[1:])[:height])
     return out
