@@ -21,7 +21,8 @@ def _repeat(call: Call, device: torch.device, seconds: float) -> list[float]:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return times
+    # At first, the threads of the runtime that ran before may still spin on the cores.
+    return times[len(times) // 2 :]
 
 
 def times_in_turns(

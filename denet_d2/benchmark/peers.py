@@ -1,7 +1,12 @@
 """Detectron2's own models, which ours are timed against."""
 
 import copy
-from concurrent.futures import Executor
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from functools import cache, partial
 from typing import Any
 
@@ -9,6 +14,7 @@ import torch
 
 from ..config import load_config, named_configs
 from ..data.labels import Record
+from ..errors import UserError
 from .measures import times_in_turns
 from .subjects import Subject, record_of, size_of
 from .untrained import busy_model
@@ -56,11 +62,33 @@ def _run_untouched(name: str, size: tuple[int, int], batch: int) -> None:
     model([record] * batch)
 
 
+def _start_child() -> None:
+    def exit_with_parent() -> None:
+        parent: Any = multiprocessing.parent_process()
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    warnings.simplefilter("ignore")  # the parent shows the same ones
+
+
+def fresh_process() -> Executor:
+    """Without the command's setting of the allocator, which cannot be undone."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_child)
+
+
 def as_installed(name: str, size: tuple[int, int], process: Executor) -> Subject:
-    """On the CPU, in a fresh `process`: the command's setting of the allocator cannot be undone."""
+    """On the CPU and in a `fresh_process`, as a program of Detectron2 alone would run it."""
 
     def run(batch: int) -> None:
-        process.submit(_run_untouched, name, size, batch).result()
+        try:
+            process.submit(_run_untouched, name, size, batch).result()
+        except BrokenExecutor:
+            raise UserError(
+                f"The process of {name} was killed, perhaps for lack of memory. Try a smaller "
+                "--batch, or --no-peers."
+            ) from None
 
     label = f"{name.removesuffix('_800')}, as installed"
     return Subject(label, size, "float32", torch.device("cpu"), partial(partial, run))

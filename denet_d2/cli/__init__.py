@@ -1,5 +1,8 @@
 """The `denet` command."""
 
+import sys
+import warnings
+
 from ..devices import keep_freed_memory
 from ..errors import exit_on_user_error
 from .commands import app
@@ -8,4 +11,6 @@ from .commands import app
 @exit_on_user_error()
 def main() -> None:
     keep_freed_memory()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2 0.6's anchors
     app(prog_name="denet")

@@ -1,9 +1,7 @@
 """`denet bench`: our models and Detectron2's, timed in one run."""
 
 import logging
-import multiprocessing
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -58,18 +56,28 @@ def _row(subject: subjects.Subject, batch: int, times: np.ndarray) -> Row:
     }
 
 
+def _fits(subject: subjects.Subject, batch: int) -> bool:
+    try:
+        subject.call_for(batch)()
+    except torch.cuda.OutOfMemoryError:
+        logger.warning(f"{subject.name} is left out: the GPU has no room for a batch of {batch}.")
+        return False
+    return True
+
+
 def _time(
     timed: list[subjects.Subject], batches: Sequence[int], device: torch.device, seconds: float
 ) -> list[list[Row]]:
     """Each subject's rows."""
     tables: list[list[Row]] = [[] for _ in timed]
     for batch in batches or DEFAULT_BATCHES:
+        logger.info(f"Timing batches of {batch}.")
         chosen = [
             (subject, rows)
             for subject, rows in zip(timed, tables, strict=True)
             if batches or not rows or batch / rows[-1]["images_per_s"] <= LONGEST_CALL_SECONDS
+            if _fits(subject, batch)
         ]
-        logger.info(f"Timing batches of {batch}.")
         calls = [subject.call_for(batch) for subject, _ in chosen]
         for (subject, rows), times in zip(
             chosen, times_in_turns(calls, device, seconds), strict=True
@@ -100,7 +108,7 @@ def benchmark(
     torch.backends.cudnn.benchmark = True
     logger.info("Preparing the models.")
     timed = [s for name in models or DEFAULT_MODELS for s in _our_subjects(name, device, seconds)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with peers.fresh_process() as process:
         if with_peers:
             references["speedup"] = len(timed)
             sizes = dict.fromkeys([subjects.USUAL_SIZE, *(subject.size for subject in timed)])

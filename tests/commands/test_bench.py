@@ -1,12 +1,16 @@
 """What `denet bench` reports, apart from the times themselves."""
 
 import json
+import os
+from functools import partial
 
 import pytest
 import torch
 
 from denet_d2.benchmark import measures, peers, subjects
 from denet_d2.config import CONFIGS
+from denet_d2.errors import UserError
+from denet_d2.workflows import benchmarking
 
 
 def test_bench_gives_untrained_models_full_work_and_times_the_peers(
@@ -50,6 +54,23 @@ def test_calls_take_turns_after_an_untimed_first_one():
     calls = [lambda: order.append("a"), lambda: order.append("b")]
     times = measures.times_in_turns(calls, torch.device("cpu"), 0, rounds=3)
     assert "".join(order) == "abababab" and [*map(len, times)] == [3, 3]
+
+
+def test_a_batch_that_does_not_fit_loses_only_its_row(monkeypatch):
+    def run(batch):
+        if batch > 8:
+            raise torch.cuda.OutOfMemoryError
+
+    small = subjects.Subject("small", (1, 1), "", torch.device("cpu"), partial(partial, run))
+    monkeypatch.setattr(benchmarking, "_our_subjects", lambda *_: [small])
+    rows = benchmarking.benchmark(["small"], [1, 32, 8], seconds=0, with_peers=False)
+    assert [row["batch"] for row in rows] == [1, 8]
+
+
+def test_a_killed_peer_gives_a_message():
+    with peers.fresh_process() as process, pytest.raises(UserError, match="lack of memory"):
+        process.submit(os._exit, 1)
+        peers.as_installed("retinanet_r18", (64, 64), process).call_for(1)()
 
 
 def test_memory_and_arithmetic_are_counted():

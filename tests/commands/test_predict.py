@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 
 import cv2
@@ -35,6 +36,12 @@ def photo(shapes):
 
 def rows_of(output):
     return [json.loads(line) for line in output.splitlines()]
+
+
+def test_a_file_name_that_is_no_text_is_still_printed(denet, run, photo, tmp_path):
+    shutil.copy(photo, tmp_path / os.fsdecode(b"caf\xe9.jpg"))
+    status, output, _ = denet("predict", run, tmp_path)
+    assert status == 0 and "caf\\udce9.jpg: " in output
 
 
 def test_every_kind_of_image_gives_the_same_boxes(predictor, photo, tmp_path):
