@@ -51,14 +51,14 @@ def tuned(name: str, size: tuple[int, int], device: str) -> Subject:
 
 
 @cache
-def _untouched(name: str, size: tuple[int, int]) -> tuple[Any, Record]:
+def _untouched(name: str, size: tuple[int, int], layout: str) -> tuple[Any, Record]:
     model, record = _build(name, size, "cpu")
-    return model.to(memory_format=torch.contiguous_format), record
+    return model.to(memory_format=LAYOUTS[layout]), record
 
 
 @torch.no_grad()
-def _run_untouched(name: str, size: tuple[int, int], batch: int) -> None:
-    model, record = _untouched(name, size)
+def _run_untouched(name: str, size: tuple[int, int], layout: str, batch: int) -> None:
+    model, record = _untouched(name, size, layout)
     model([record] * batch)
 
 
@@ -78,12 +78,12 @@ def fresh_process() -> Executor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_child)
 
 
-def as_installed(name: str, size: tuple[int, int], process: Executor) -> Subject:
-    """On the CPU and in a `fresh_process`, as a program of Detectron2 alone would run it."""
+def as_installed(name: str, size: tuple[int, int], process: Executor) -> list[Subject]:
+    """On the CPU in a `fresh_process`: as Detectron2 alone runs it, and then in channels last."""
 
-    def run(batch: int) -> None:
+    def run(layout: str, batch: int) -> None:
         try:
-            process.submit(_run_untouched, name, size, batch).result()
+            process.submit(_run_untouched, name, size, layout, batch).result()
         except BrokenExecutor:
             raise UserError(
                 f"The process of {name} was killed, perhaps for lack of memory. Try a smaller "
@@ -91,4 +91,7 @@ def as_installed(name: str, size: tuple[int, int], process: Executor) -> Subject
             ) from None
 
     label = f"{name.removesuffix('_800')}, as installed"
-    return Subject(label, size, "float32", torch.device("cpu"), partial(partial, run))
+    return [
+        Subject(label, size, f"float32{layout}", torch.device("cpu"), partial(partial, run, layout))
+        for layout in LAYOUTS
+    ]

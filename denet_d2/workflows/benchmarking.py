@@ -115,7 +115,7 @@ def benchmark(
             timed += [peers.tuned(name, size, device) for name in peers.NAMES for size in sizes]
         if with_peers and place.type == "cpu":
             references["against_installed"] = len(timed)
-            timed.append(peers.as_installed(peers.NAMES[0], subjects.USUAL_SIZE, process))
+            timed += peers.as_installed(peers.NAMES[0], subjects.USUAL_SIZE, process)
         tables = _time(timed, batches, place, seconds)
     rows = [row for table in tables for row in table]
     for key, index in references.items():

@@ -27,7 +27,8 @@ def test_bench_gives_untrained_models_full_work_and_times_the_peers(
     rows = [row for row in rows if (row["model"], row["input"]) != (str(run), "64×96")]
     assert status == 0
     if not torch.cuda.is_available():
-        *rows, single, double = rows
+        *rows, single, double, _, last = rows
+        assert (single["precision"], last["precision"]) == ("float32", "float32, channels last")
         assert (single["model"], single["input"]) == ("retinanet_r18, as installed", "64×96")
         assert rows[0]["against_installed"] == pytest.approx(
             single["median_ms"] / rows[0]["median_ms"]
@@ -70,7 +71,7 @@ def test_a_batch_that_does_not_fit_loses_only_its_row(monkeypatch):
 def test_a_killed_peer_gives_a_message():
     with peers.fresh_process() as process, pytest.raises(UserError, match="lack of memory"):
         process.submit(os._exit, 1)
-        peers.as_installed("retinanet_r18", (64, 64), process).call_for(1)()
+        peers.as_installed("retinanet_r18", (64, 64), process)[0].call_for(1)()
 
 
 def test_memory_and_arithmetic_are_counted():
