@@ -10,6 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from small import detections, lively_model, sample, small_config
+from torch.nn.utils.rnn import pad_sequence
 
 from denet_d2.data import load_dataset, register_dataset
 from denet_d2.data.catalog import read_datasets
@@ -49,7 +50,8 @@ def answer_with_the_truth(monkeypatch, records):
             for f, size in zip(found, sizes, strict=True)
         ]
         scores, classes = [f.scores for f in found], [f.pred_classes for f in found]
-        return Detections(boxes, scores, classes, torch.tensor([len(f) for f in found]))
+        padded = (pad_sequence(part, batch_first=True) for part in (boxes, scores, classes))
+        return Detections(*padded, torch.tensor([len(f) for f in found]))
 
     monkeypatch.setattr(DeNet, "detect", detect)
 
