@@ -114,7 +114,7 @@ def test_missing_labels_give_one_message(fork, shapes, tmp_path, config, words):
 
 def test_the_commands_train_score_and_predict_masks(denet, mini_sets, tmp_path):
     data, every = mini_sets / "coco", ("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0")
-    options = "--out", tmp_path, "--size", 96, "--epochs", 1, *SLIM, *every
+    options = "--out", tmp_path, "--size", 96, "--epochs", 1, *SLIM, *every, "SEED", 0
     status, _, messages = denet("train", data, "--model", "fast_rcnn_r18", *options)
     assert status == 2 and "train_net.py" in messages
     few = "TEST.DETECTIONS_PER_IMAGE", 5
