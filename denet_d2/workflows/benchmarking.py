@@ -56,7 +56,7 @@ def _row(subject: subjects.Subject, batch: int, times: np.ndarray) -> Row:
     }
 
 
-def _fits(subject: subjects.Subject, batch: int) -> bool:
+def _fits_gpu(subject: subjects.Subject, batch: int) -> bool:
     try:
         subject.call_for(batch)()
     except torch.cuda.OutOfMemoryError:
@@ -76,7 +76,7 @@ def _time(
             (subject, rows)
             for subject, rows in zip(timed, tables, strict=True)
             if batches or not rows or batch / rows[-1]["images_per_s"] <= LONGEST_CALL_SECONDS
-            if _fits(subject, batch)
+            if subject.device.type != "cuda" or _fits_gpu(subject, batch)
         ]
         calls = [subject.call_for(batch) for subject, _ in chosen]
         for (subject, rows), times in zip(

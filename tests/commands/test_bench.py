@@ -62,7 +62,7 @@ def test_a_batch_that_does_not_fit_loses_only_its_row(monkeypatch):
         if batch > 8:
             raise torch.cuda.OutOfMemoryError
 
-    small = subjects.Subject("small", (1, 1), "", torch.device("cpu"), partial(partial, run))
+    small = subjects.Subject("small", (1, 1), "", torch.device("cuda"), partial(partial, run))
     monkeypatch.setattr(benchmarking, "_our_subjects", lambda *_: [small])
     rows = benchmarking.benchmark(["small"], [1, 32, 8], seconds=0, with_peers=False)
     assert [row["batch"] for row in rows] == [1, 8]
