@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from forks import run_forked, start_server
+from gpu import require_cuda
 from hypothesis import settings
 from mini_sets import write_mini_sets
 
@@ -40,3 +42,14 @@ def mini_sets(shapes, tmp_path_factory):
 def fork(mini_sets):
     start_server(mini_sets)
     return run_forked
+
+
+@pytest.fixture
+def cuda():
+    require_cuda()
+    return torch.device("cuda")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device("cpu")

@@ -15,7 +15,7 @@ run() {
   echo "== $*"
   "$python" "$@" || status=1
 }
-run -m pytest -q tests/ops tests/model -k "cuda and not emulat"
+run -m pytest -q tests/ops tests/model tests/training -k "cuda and not emulat"
 maps=${DETECTRON2_DATASETS:-datasets}/corner_maps.npz
 if [ -f "$maps" ]; then run benchmarks/search_op.py "$maps"; else run benchmarks/search_op.py; fi
 run -m denet_d2 bench denet34_plus denet34_skip denet101_skip --seconds 0.5

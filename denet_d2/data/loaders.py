@@ -8,7 +8,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..devices import usable_cores
 from ..errors import UserError, attempt, unwrap
+from .colors import apply_tints
 from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
 from .mosaic import mosaic
@@ -111,13 +112,16 @@ def _pack(samples: list[Sample] | UserError) -> PackedBatch | UserError:
     return default_collate([image.permute(1, 2, 0) for image in images]), labels
 
 
-def _unpack(batch: PackedBatch | UserError) -> list[Record]:
+def _unpack(device: torch.device, batch: PackedBatch | UserError) -> list[Record]:
     images, labels = unwrap(batch)
+    images = images.to(device, non_blocking=True)
+    if tints := [own.tints for own in labels if own.tints is not None]:
+        images = apply_tints(images, tints)
     return list(map(training_input, images.permute(0, 3, 1, 2), labels))
 
 
 def training_batches(cfg: CfgNode, samples: TrainingSamples, step: int) -> Iterator[list[Record]]:
-    """This process's share of every batch from `step` on."""
+    """This process's share of every batch from `step` on, with the images on the device."""
     size, rank, world = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
     positions = (
         list(range(start + rank, start + size, world))
@@ -125,7 +129,12 @@ def training_batches(cfg: CfgNode, samples: TrainingSamples, step: int) -> Itera
     )
     workers = _worker_options(cfg, size // world * 3 * samples.mapper.size**2)
     pack: Any = _pack
-    return map(_unpack, DataLoader(samples, batch_sampler=positions, collate_fn=pack, **workers))
+    device = torch.device(cfg.MODEL.DEVICE)
+    pin = device.type == "cuda"  # in the loader's thread, which spares the trainer's a copy
+    loader = DataLoader(
+        samples, batch_sampler=positions, collate_fn=pack, pin_memory=pin, **workers
+    )
+    return map(partial(_unpack, device), loader)
 
 
 def build_test_loader(cfg: CfgNode, records: Sequence[Record]) -> DataLoader[Record]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -14,6 +15,7 @@ from PIL import Image
 
 from ..config import choose
 from ..errors import UserError
+from .colors import draw_color_change, to_tints
 from .images import read_reduced
 from .labels import (
     Labels,
@@ -25,7 +27,7 @@ from .labels import (
     training_input,
 )
 from .photo_cache import PhotoCache
-from .pixels import change_colors, resize, shrink_towards, warp
+from .pixels import resize, shrink_towards, warp
 from .windows import WINDOWS, Window, draw_window, stay_visible
 
 
@@ -57,7 +59,8 @@ def _mirrored_keypoints(cfg: CfgNode) -> tuple[int, ...]:
 class TrainingMapper:
     """Warps a random window of the image onto a square. INPUT.AUGMENT explains the fields.
 
-    Masks, keypoints and stored `proposals` follow the pixels if the last three fields ask for them.
+    Masks, keypoints and stored `proposals` follow the pixels if their fields ask for them.
+    With `defers_colors`, `draw` gives the colour change as a tint and does not apply it.
     """
 
     size: int
@@ -71,6 +74,7 @@ class TrainingMapper:
     masks: bool = False
     mirrored_keypoints: tuple[int, ...] = ()
     proposals: int = 0
+    defers_colors: bool = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingMapper":
@@ -121,7 +125,9 @@ class TrainingMapper:
         else:
             image, size = read_reduced(record["file_name"], long_side)
         _check_size(record, size)
-        image = change_colors(shrink_towards(image, long_side), self.color, rng)
+        image = shrink_towards(image, long_side)
+        change = draw_color_change(image, self.color, rng)
+        image = image if self.defers_colors else cv2.transform(image, change)
         image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)
 
         kept = stay_visible(boxes, window, self.min_visible)
@@ -130,12 +136,14 @@ class TrainingMapper:
             Placement(scale, shift, (self.size, self.size)),
         )
         boxes, mirrored = place.boxes(boxes[kept]), self.mirrored_keypoints
+        region = place.boxes(np.append([0, 0], full_size))
         return _to_tensor(image, self.image_format), Labels(
             place.clip(boxes) if self.clip_boxes else boxes,
             classes[kept],
             place.masks(objects, *size) if self.masks else None,
             place.keypoints(objects, mirrored) if mirrored else None,
             place.proposals(record, self.proposals) if self.proposals else None,
+            to_tints(region, change, self.image_format) if self.defers_colors else None,
         )
 
 

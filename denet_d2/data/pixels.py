@@ -1,9 +1,7 @@
-"""Resampling and colour changes of H×W×3 uint8 RGB images."""
+"""Resampling of H×W×3 uint8 RGB images."""
 
 import cv2
 import numpy as np
-
-LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def shrink_towards(image: np.ndarray, long_side: float) -> np.ndarray:
@@ -24,11 +22,3 @@ def warp(image: np.ndarray, scale: np.ndarray, shift: np.ndarray, size: int) -> 
     # OpenCV counts from the first pixel's centre, and boxes from its corner.
     matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
     return cv2.warpAffine(image, matrix, (size, size))
-
-
-def change_colors(image: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
-    """Scale brightness, contrast and saturation by up to ±`strength`, in one pass."""
-    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
-    mix = saturation * np.eye(3) + (1 - saturation) * LUMA
-    grey = np.full(3, (1 - contrast) * (LUMA @ cv2.mean(image)[:3]))
-    return cv2.transform(image, brightness * np.column_stack([contrast * mix, grey]))

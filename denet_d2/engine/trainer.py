@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,14 +63,13 @@ class Trainer(TrainerBase):
         self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, len(records))
 
         seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
-        self.samples = TrainingSamples(
-            records, TrainingMapper.from_config(cfg), seed, cfg.INPUT.AUGMENT.MOSAIC
-        )
         torch.manual_seed(seed)
         self.model = build_detector(cfg).train()
+        device = self.model.device
+        mapper = replace(TrainingMapper.from_config(cfg), defers_colors=device.type == "cuda")
+        self.samples = TrainingSamples(records, mapper, seed, cfg.INPUT.AUGMENT.MOSAIC)
         check_norms(self.model)
         self.optimizer = build_optimizer(cfg.SOLVER, self.model)
-        device = self.model.device
         self.dtype = fast_dtype(device) if cfg.SOLVER.AMP.ENABLED else torch.float32
         self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.store = CheckpointStore(cfg.OUTPUT_DIR)

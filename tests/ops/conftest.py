@@ -7,22 +7,15 @@ from unittest import mock
 import pytest
 import torch
 from emulated_cuda import EmulatedCuda
+from gpu import require_cuda
 
 from denet_d2 import ops
-from denet_d2.ops.extension import EXTENSION
 from denet_d2.ops.tensor_nms import suppress_stepwise
 from denet_d2.ops.tensor_search import search_all_pairs
 
 # Small blocks make small maps take many rounds, tiles and trims, and are quicker to emulate.
 BLOCK_THREADS = {"emulated-cuda": None, "emulated-cuda-small-blocks": 64}
 IMPLEMENTATIONS = ["cpu", "cuda", "tensor", "emulated-cuda-small-blocks"]
-
-
-def require_cuda():
-    if not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    if "cuda" not in EXTENSION.devices:
-        pytest.skip("the native ops are built without CUDA")
 
 
 def on_cuda(op):
@@ -72,14 +65,3 @@ def search(request, emulator):
 def nms(request, emulator):
     name = request.param
     return implementation(name, ops.batched_nms, suppress_stepwise, lambda: emulator(name).nms)
-
-
-@pytest.fixture
-def cuda():
-    require_cuda()
-    return torch.device("cuda")
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device("cpu")

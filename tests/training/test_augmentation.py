@@ -13,9 +13,10 @@ from pycocotools import mask as rle
 from small import small_config
 
 from denet_d2.data import InferenceMapper, TrainingMapper
+from denet_d2.data.colors import draw_color_change
 from denet_d2.data.labels import Labels
+from denet_d2.data.loaders import TrainingSamples, training_batches
 from denet_d2.data.mosaic import mosaic
-from denet_d2.data.pixels import change_colors
 from denet_d2.data.windows import draw_window, inception_window, visible_share
 from denet_d2.errors import UserError
 
@@ -81,8 +82,31 @@ def test_colour_changes_agree_with_pillow(seed):
     changes = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
     for change, factor in zip(changes, factors, strict=True):
         image = change(image).enhance(factor)
-    ours = change_colors(pixels, 0.4, np.random.default_rng(seed))
+    ours = cv2.transform(pixels, draw_color_change(pixels, 0.4, np.random.default_rng(seed)))
     np.testing.assert_allclose(ours.astype(int), np.array(image), atol=4)
+
+
+@pytest.mark.parametrize("image_format", ["RGB", "BGR"])
+def test_the_device_changes_colours_as_the_loader_does(tmp_path, device, image_format):
+    record = white_box(tmp_path / "a.png", 90, 60)
+    patches = np.random.default_rng(0).integers(50, 200, (3, 4, 3), dtype=np.uint8)
+    cv2.imwrite(record["file_name"], cv2.resize(patches, (90, 60)))
+    settings = "INPUT.FORMAT", image_format, "SOLVER.IMS_PER_BATCH", "24"
+    cfg = small_config("denet18_plus", *settings, "MODEL.DEVICE", device.type)
+
+    def images(**fields):
+        samples = TrainingSamples(
+            [record], replace(TrainingMapper.from_config(cfg), **fields), 0, 0.5
+        )
+        return torch.stack([x["image"] for x in next(training_batches(cfg, samples, 0))]).float()
+
+    expected, deferred = images(), images(defers_colors=True)
+    assert deferred.device.type == device.type and (expected - images(color=0)).abs().mean() > 5
+    border = expected == 0
+    assert border.any() and not deferred[border].any()
+    # Where the image fades into the border, the shift of its contrast does not.
+    inner = torch.nn.functional.max_pool2d(border.float(), 5, 1, 2)[..., 2:-2, 2:-2] == 0
+    assert ((expected - deferred).abs()[..., 2:-2, 2:-2][inner] > 1).float().mean() < 0.001
 
 
 @given(st.integers(20, 300), st.integers(20, 300), st.sampled_from([(64, 64), (80, 133)]))

@@ -97,6 +97,14 @@ def test_workers_give_the_same_batches_as_the_main_process(shapes, tmp_path, mon
         assert sample["instances"].gt_boxes.tensor.equal(expected["instances"].gt_boxes.tensor)
 
 
+def test_a_cuda_run_trains_and_leaves_colour_changes_to_the_device(shapes, tmp_path, cuda):
+    settings = "MODEL.DEVICE", "cuda", "SOLVER.AMP.ENABLED", "True", "DATALOADER.NUM_WORKERS", "2"
+    trainer = build_trainer(shapes, tmp_path, *settings)
+    trainer.train()
+    assert (trainer.steps_done, trainer.losses.failures) == (4, 0)
+    assert trainer.samples[0][1].tints is not None
+
+
 def test_an_overflow_in_the_first_step_leaves_sgd_without_momentum():
     layer, scaler = torch.nn.Linear(64, 64), torch.GradScaler("cpu")
     optimizer = build_optimizer(load_config("denet34_voc.yaml").SOLVER, layer)
