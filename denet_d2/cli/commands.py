@@ -185,9 +185,13 @@ def export(
     int8: Annotated[Path | None, Option(help="Quantise for OpenVINO on this dataset.")] = None,
     check: Annotated[Path | None, Option(help="Compare with the original on this dataset.")] = None,
     square: Annotated[bool, Option("--square", help="Give the input one fixed shape.")] = False,
+    winograd: Annotated[
+        bool | None,
+        Option(help="For OpenVINO: faster on most CPUs, but not on a GPU or NPU. By default, on."),
+    ] = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""
-    print(exporting.export(model, kind, out, int8, check, square))
+    print(exporting.export(model, kind, out, int8, check, square, winograd))
 
 
 @app.command()

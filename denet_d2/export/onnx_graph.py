@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from ..inference.exported import INPUTS, OUTPUTS, import_extra
 from ..inference.folding import fold
 from ..modeling import DeNet
+from .onnx_nms import standard_nms
 
 OPSET = 18
 
@@ -18,6 +20,9 @@ class _OneImage(nn.Module):
     def __init__(self, model: DeNet) -> None:
         super().__init__()
         self.model = fold(model).to(memory_format=torch.contiguous_format)
+        if torch.__version__ >= "2.8":  # which can name an ONNX operator
+            heads = self.model.roi_heads
+            heads.selector = replace(heads.selector, nms=standard_nms)
 
     def forward(self, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
         pixels = image[None].permute(0, 3, 1, 2)

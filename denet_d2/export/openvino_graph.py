@@ -37,21 +37,45 @@ def _exact_nodes(model: Any) -> list[Any]:
     return [node for node in nodes if node.get_name() not in after & before]
 
 
-def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]]) -> Any:
+def _names(nodes: list[Any]) -> set[str]:
+    return {node.get_friendly_name() for node in nodes}
+
+
+def _with_winograd(model: Any, least_channels: int) -> set[str]:
+    """Returns the names of the nodes that mix rows."""
+    from .row_phases import apply_winograd  # it imports OpenVINO
+
+    passes = import_extra("openvino.passes")
+    manager = passes.Manager()
+    manager.register_pass(passes.ConstantFolding())
+    manager.run_passes(model)
+    before = _names(model.get_ops())
+    apply_winograd(model, least_channels)
+    return _names([n for n in model.get_ops() if n.get_type_name() not in WEIGHTED]) - before
+
+
+def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set[str]) -> Any:
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*IgnoredScope")  # see pyproject.toml
+        nncf = import_extra("nncf")
+        nncf.set_log_level(logging.ERROR)
+        return nncf.quantize(
+            model,
+            nncf.Dataset(calibration),
+            subset_size=len(calibration),
+            ignored_scope=nncf.IgnoredScope(sorted(ignored), validate=False),
+        )
+
+
+def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]], winograd: bool) -> Any:
     """With `calibration` inputs, the layers are quantised to int8."""
     model = import_extra("openvino").Core().read_model(onnx_model.SerializeToString())
+    exact = _names(_exact_nodes(model))
+    # Int8 convolutions of few channels are too quick to repay the mixing.
+    mixing = _with_winograd(model, 128 if calibration else 64) if winograd else set()
     if calibration:
-        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*IgnoredScope")  # see pyproject.toml
-            nncf = import_extra("nncf")
-            nncf.set_log_level(logging.ERROR)
-            names = [node.get_friendly_name() for node in _exact_nodes(model)]
-            model = nncf.quantize(
-                model,
-                nncf.Dataset(calibration),
-                subset_size=len(calibration),
-                ignored_scope=nncf.IgnoredScope(names, validate=False),
-            )
-    for node in _exact_nodes(model):
-        node.get_rt_info()["precise_0"] = ""
+        model = _quantize(model, calibration, exact | mixing)
+    for node in model.get_ops():
+        if node.get_friendly_name() in exact:
+            node.get_rt_info()["precise_0"] = ""
     return model

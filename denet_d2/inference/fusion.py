@@ -65,11 +65,10 @@ class OnednnConv(nn.Module):
     @cached_property
     def _row_convs(self) -> list[_PackedConv]:
         geometry = (0, 1), *self.geometry[1:]
+        kernels = winograd.row_kernels(self.weight).contiguous()
         return [
-            _PackedConv(
-                kernel, self.bias if n == winograd.PART_WITH_BIAS else None, geometry, False
-            )
-            for n, kernel in enumerate(winograd.row_kernels(self.weight).contiguous())
+            _PackedConv(kernel, None if self.bias is None else share * self.bias, geometry, False)
+            for kernel, share in zip(kernels, winograd.BIAS_SHARES, strict=True)
         ]
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:

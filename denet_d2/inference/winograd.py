@@ -8,27 +8,28 @@ Along both axes, the weights would double again, in a layout that changes with t
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# From interpolation at 0, 1, −1, 2, −2 and infinity (Lavin and Gray, 2016).
-INPUT_MIX = torch.Tensor(
-    (
-        (4, 0, -5, 0, 1, 0),
-        (0, -4, -4, 1, 1, 0),
-        (0, 4, -4, -1, 1, 0),
-        (0, -2, -1, 2, 1, 0),
-        (0, 2, -1, -2, 1, 0),
-        (0, 4, 0, -5, 0, 1),
-    )
+# The method interpolates at these points and at infinity (Lavin and Gray, 2016). They magnify
+# rounding less than the usual 0, ±1 and ±2, and every factor of the mixes is exact in bfloat16.
+POINTS = 0, 5 / 8, -5 / 8, 3 / 2, -3 / 2
+
+
+def _powers(count: int) -> np.ndarray:
+    return np.vstack([np.vander(POINTS, count, increasing=True), np.eye(count)[-1]])
+
+
+_INTERPOLATION = np.linalg.inv(_powers(6)).T.round(12)
+# The kernels take each mixture's last factor, which spares the inputs a multiplication.
+_LAST = np.array([[row[row != 0][-1]] for row in _INTERPOLATION])
+INPUT_MIX, KERNEL_MIX, OUTPUT_MIX = map(
+    torch.Tensor, (_INTERPOLATION / _LAST, _powers(3) * _LAST, _powers(4).T)
 )
-KERNEL_MIX_24THS = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))
-OUTPUT_MIX = torch.Tensor(
-    ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
-)
-# This part enters every output row once.
-PART_WITH_BIAS = 1
+# How much of the bias each part takes, so that every output row gets it once.
+BIAS_SHARES = 0, *np.linalg.solve(_powers(4)[1:5].T, np.ones(4)).tolist(), 0
 
 
 def pays(shape: torch.Size) -> bool:
@@ -39,8 +40,7 @@ def pays(shape: torch.Size) -> bool:
 
 def row_kernels(weight: Tensor) -> Tensor:
     """Six 1×3 kernels, from one of 3×3."""
-    mix = torch.tensor(KERNEL_MIX_24THS, dtype=weight.dtype) / 24
-    return torch.einsum("py,oiyx->poix", mix, weight)[..., None, :]
+    return torch.einsum("py,oiyx->poix", KERNEL_MIX, weight)[..., None, :]
 
 
 def _mix(matrix: Tensor, tiles: Tensor) -> Tensor:

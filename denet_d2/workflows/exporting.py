@@ -45,6 +45,7 @@ def export(
     int8_data: Path | None = None,
     check_data: Path | None = None,
     square: bool = False,
+    winograd: bool | None = None,
 ) -> Path:
     """Returns the file to load, which is `out` with the format's suffix."""
     kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
@@ -102,7 +103,9 @@ def export(
             graph.metadata_props.add(key=METADATA_KEY, value=description)
             draft.write_bytes(graph.SerializeToString())
         else:
-            converted = to_openvino(graph, calibration)
+            if winograd is None:  # AMX multiplies so fast that mixing rows would cost more
+                winograd = not torch.cpu._is_amx_tile_supported()
+            converted = to_openvino(graph, calibration, winograd)
             converted.set_rt_info(description, METADATA_KEY)
             import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)
         _check(original, Predictor(draft), checked, EXACT if suffix == ".onnx" else ROUNDED)

@@ -87,11 +87,14 @@ def test_the_docs_example_runs_without_torch(run, exported, shapes):
     assert lines.startswith(predictor.classes[expected.pred_classes[distances[0].argmin()]])
 
 
-@pytest.mark.parametrize(("int8", "loss"), [(False, 3), (True, 6)])
+@pytest.mark.parametrize(
+    ("int8", "winograd", "loss"), [(False, True, 3), (True, True, 6), (True, False, 6)]
+)
 def test_openvino_scores_nearly_as_the_original(
-    denet, run, awkward, of_mixed_shapes, tmp_path, int8, loss
+    denet, run, awkward, of_mixed_shapes, tmp_path, int8, winograd, loss
 ):
     options = ["--int8", of_mixed_shapes] if int8 else []
+    options.append("--winograd" if winograd else "--no-winograd")
     status, output, _ = denet("export", run, "--format", "openvino", "--out", tmp_path, *options)
     assert (status, output.strip()) == (0, str(tmp_path / "model.xml"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.bin", "model.xml"]
@@ -100,6 +103,7 @@ def test_openvino_scores_nearly_as_the_original(
         [*awkward.glob("train/*/*.jpg")],
     )
     assert (predictor.detector.precision == "int8") == int8
+    assert (', 1, 3"' in (tmp_path / "model.xml").read_text()) == winograd  # a kernel's shape
     with ThreadPoolExecutor(4) as pool:
         for threaded, alone in zip(
             list(pool.map(predictor, photos)), predictor(photos), strict=True

@@ -1,5 +1,6 @@
 """From scored boxes to final detections."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,7 @@ class DetectionSelector:
     candidates: int
     nms_threshold: float
     max_detections: int
+    nms: Callable[[Tensor, Tensor, Tensor, float, int], tuple[Tensor, Tensor]] = batched_nms
 
     def __call__(self, boxes: Tensor, scores: Tensor, valid: Tensor) -> Detections:
         """Select from B×K×4 boxes with B×K×C scores, of which B×K are `valid`."""
@@ -26,6 +28,6 @@ class DetectionSelector:
         scores, pairs = scores.topk(min(self.candidates, scores.shape[1]))
         boxes = boxes.take_along_dim((pairs // num_classes)[..., None], 1)
         classes = pairs % num_classes
-        kept, counts = batched_nms(boxes, scores, classes, self.nms_threshold, self.max_detections)
+        kept, counts = self.nms(boxes, scores, classes, self.nms_threshold, self.max_detections)
         boxes = boxes.take_along_dim(kept[..., None], 1)
         return Detections(boxes, scores.gather(1, kept), classes.gather(1, kept), counts)
