@@ -6,7 +6,7 @@ without moving a row. The last row of a phase may lie past the map's end.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class Phases:
         ones = op.broadcast(np.float32(1), op.maximum(op.multiply(height, [0, 0, 1, 0]), 1))
         return cls(split(whole), height, split(ones))
 
-    @cached_property
+    @property
     def whole(self) -> Any:
         # The maps are stored channels last, so only the concatenation moves anything.
         rows = op.transpose(op.concat(self.maps, COLUMNS), [0, 2, 3, 1])
@@ -113,8 +113,6 @@ def apply_winograd(model: Any, least_channels: int) -> None:
             operands = list(map(phases_of, inputs))
             maps = list(map(elementwise, *(operand.maps for operand in operands)))
             made[node.output(0)] = replace(operands[0], maps=maps)
-        else:
-            for port, value in zip(node.inputs(), inputs, strict=True):
-                if value in made:
-                    port.replace_source_output(made[value].whole.output(0))
+    for value, phases in made.items():
+        value.replace(phases.whole.output(0))  # dropped unless a plain layer reads it
     model.validate_nodes_and_infer_types()

@@ -55,6 +55,8 @@ def test_only_wide_convolutions_of_stride_1_are_rewritten(stages):
     convs = [node for node in stages[1].get_ops() if node.get_type_name() == "Convolution"]
     shapes = sorted(tuple(conv.get_input_shape(1)) for conv in convs)
     assert shapes == [(8, 64, 3, 3), (64, 3, 3, 3), *[(64, 64, 1, 3)] * 18]
+    # Only the two maps that leave the phases are put together again.
+    assert sum(node.get_type_name() == "Reshape" for node in stages[1].get_ops()) == 2
 
 
 @settings(max_examples=25)
