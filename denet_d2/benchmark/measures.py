@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -56,12 +57,13 @@ def peak_megabytes(call: Call, device: torch.device) -> float:
 def percent_outside_layers(call: Call, layers: list[torch.nn.Module], seconds: float) -> float:
     """The share of a call on the CPU that is spent outside these layers."""
     marks: list[float] = []
-    hooks = [
-        register(lambda *_: marks.append(time.perf_counter()))
-        for layer in layers
-        for register in (layer.register_forward_pre_hook, layer.register_forward_hook)
-    ]
     shares = []
+
+    def timed(forward: Callable[..., Any], *inputs: Any) -> Any:
+        marks.append(time.perf_counter())
+        output = forward(*inputs)
+        marks.append(time.perf_counter())
+        return output
 
     def measured() -> None:
         marks.clear()
@@ -69,9 +71,12 @@ def percent_outside_layers(call: Call, layers: list[torch.nn.Module], seconds: f
         call()
         shares.append(1 - np.diff(marks)[::2].sum() / (time.perf_counter() - start))
 
+    # Hooks would slow every call of a layer, and so add to what is measured.
+    for layer in layers:
+        vars(layer)["forward"] = partial(timed, layer.forward)
     times_in_turns([measured], torch.device("cpu"), seconds)
-    for hook in hooks:
-        hook.remove()
+    for layer in layers:
+        del layer.forward
     return 100 * float(np.median(shares))
 
 

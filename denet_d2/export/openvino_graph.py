@@ -34,6 +34,8 @@ def _exact_nodes(model: Any) -> list[Any]:
         nodes[::-1],
         lambda node: [use.get_node() for out in node.outputs() for use in out.get_target_inputs()],
     )
+    # The pixels are rounded before they are laid out for the first layer, which spares two copies.
+    after |= {node.get_name() for node in nodes if node.get_type_name() in ("Reshape", "Transpose")}
     return [node for node in nodes if node.get_name() not in after & before]
 
 

@@ -10,6 +10,7 @@ from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, Bottlenec
 from torch import Tensor, nn
 
 from ..modeling.backbone import DecoderStage
+from ..modeling.roi_heads.fc_head import FCHead, LowRankLinear
 from . import winograd
 
 onednn = torch.ops.mkldnn
@@ -96,12 +97,30 @@ class OnednnUpsampling(nn.Module):
 
 
 class OnednnLinear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+    """`linear`, and either the ReLU of it or its sum with a residual."""
+
+    def __init__(self, linear: nn.Linear, relu: bool = False) -> None:
         super().__init__()
+        self.activation = "relu" if relu else "none"
         self.weight, self.bias = onednn._reorder_linear_weight(linear.weight, 256), linear.bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        return onednn._linear_pointwise(x, self.weight, self.bias, "none", [], None)
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None:
+            return onednn._linear_pointwise(x, self.weight, self.bias, self.activation, [], None)
+        return onednn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+
+
+class OnednnFCHead(nn.Module):
+    """A folded `FCHead` of full rank."""
+
+    def __init__(self, head: Any) -> None:
+        super().__init__()
+        self.from_samples, self.from_size = map(OnednnLinear, (head.from_samples, head.from_size))
+        linears = (layer for layer in head.layers if isinstance(layer, nn.Linear))
+        self.layers = nn.Sequential(*(OnednnLinear(layer, relu=True) for layer in linears))
+
+    def forward(self, samples: Tensor, size: Tensor) -> Tensor:
+        return self.layers(self.from_samples(samples, self.from_size(size)).relu_())
 
 
 class StridedMaxPool(nn.Module):
@@ -163,6 +182,8 @@ def fuse(module: nn.Module, layer: type[CudnnConv | OnednnConv]) -> nn.Module:
         return FusedStage(module, layer)
     if layer is OnednnConv and isinstance(module, nn.ConvTranspose2d):
         return OnednnUpsampling(module)
+    if layer is OnednnConv and kind is FCHead and LowRankLinear not in map(type, module.modules()):
+        return OnednnFCHead(module)
     if layer is OnednnConv and isinstance(module, nn.Linear):
         return OnednnLinear(module)
     for name, child in module.named_children():

@@ -20,9 +20,14 @@ def area(boxes: Tensor) -> Tensor:
     return width * height
 
 
+def on_edges(pairs: Tensor) -> Tensor:
+    """x, y as x, y, x, y."""
+    return torch.cat([pairs, pairs], -1)
+
+
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Clip B×N×4 boxes to images of B×2 width and height."""
-    return torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2)[:, None])
+    return torch.minimum(boxes.clamp(min=0), on_edges(sizes)[:, None])
 
 
 def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

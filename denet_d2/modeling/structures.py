@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .boxes import clip
+from .boxes import clip, on_edges
 
 ImageSizes = Sequence[tuple[int, int]]
 
@@ -141,5 +141,5 @@ class Detections(NamedTuple):
             for inputs, (height, width) in zip(batch, image_sizes, strict=True)
         ]
         before, after = (size_tensor(sizes, self.boxes.device) for sizes in (image_sizes, wanted))
-        boxes = clip(self.boxes * (after / before).repeat(1, 2)[:, None], after)
+        boxes = clip(self.boxes * on_edges(after / before)[:, None], after)
         return [{"instances": found} for found in self._replace(boxes=boxes).to_instances(wanted)]

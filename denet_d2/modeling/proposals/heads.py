@@ -45,11 +45,11 @@ class PooledCornerHead(nn.Module):
             self.outputs.get_parameter("bias").copy_(torch.tensor([-4.6] * 4 + [0] * 8 + [2] * 8))
 
     def forward(self, features: Tensor) -> CornerMaps:
-        columns, rows = self.reduce(features).permute(0, 2, 3, 1).chunk(2, dim=3)
+        columns, rows = (half.permute(0, 2, 3, 1) for half in self.reduce(features).chunk(2, 1))
         # A sum of padded strips is their concatenation, in half the time.
         columns = F.pad(columns.amax(1, keepdim=True), (0, rows.shape[3]))
         rows = F.pad(rows.amax(2, keepdim=True), (columns.shape[3] - rows.shape[3], 0))
-        context = self.expand((columns + rows).permute(0, 3, 1, 2))
+        context = self.expand(columns.permute(0, 3, 1, 2) + rows.permute(0, 3, 1, 2))
         outputs = self.outputs(self.mix(features + context))
         return CornerMaps(*outputs.float().split([4, 8, 8], dim=1))
 

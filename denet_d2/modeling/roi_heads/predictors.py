@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from fvcore.nn import sigmoid_focal_loss
 from torch import Tensor, nn
 
-from ..boxes import center, extent, generalized_iou, iou
+from ..boxes import center, extent, generalized_iou, iou, on_edges
 from ..heatmaps import draw_gaussians
 from ..layers import start_at
 from ..structures import Targets
@@ -144,7 +144,7 @@ class QualityPredictor(nn.Module):
         evidence = sample(class_map, cells[..., middle, middle]).mean((2, 3))
         logits = self.class_logits(hidden).float() + evidence + 3
         deltas = self.box_deltas(hidden).float()
-        boxes = rois + 0.1 * _sides(rois).repeat(1, 1, 2) * deltas
+        boxes = rois + 0.1 * on_edges(_sides(rois)) * deltas
         return Predictions(rois, logits, deltas, boxes, class_map)
 
     def losses(self, predictions: Predictions, targets: Targets) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..boxes import clip, extent
+from ..boxes import clip, extent, on_edges
 from ..structures import RoIs, Targets
 
 MIN_RANDOM_PIXELS = 8
@@ -47,7 +47,7 @@ class JitteredRoISampler(nn.Module):
         draw, spread = torch.rand(2, len(sizes), jittered, device=sizes.device)
         truth = targets.boxes.take_along_dim((draw * objects).long()[..., None], 1)
         noise = torch.randn_like(truth) * (0.02 + 0.18 * spread[..., None])
-        moved = truth + noise.clamp(-0.4, 0.4) * extent(truth).repeat(1, 1, 2)
+        moved = truth + noise.clamp(-0.4, 0.4) * on_edges(extent(truth))
         searched = slice(slots - jittered)
         boxes = torch.cat([clip(moved, sizes), rois.boxes[:, searched]], 1)
         valid = torch.cat([(objects > 0).expand(-1, jittered), rois.valid[:, searched]], 1)
