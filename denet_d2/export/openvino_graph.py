@@ -53,7 +53,7 @@ def _with_winograd(model: Any, least_channels: int) -> set[str]:
     manager.run_passes(model)
     before = _names(model.get_ops())
     apply_winograd(model, least_channels)
-    return _names([n for n in model.get_ops() if n.get_type_name() not in WEIGHTED]) - before
+    return _names([n for n in model.get_ops() if n.get_type_name() in ("Add", "Multiply")]) - before
 
 
 def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set[str]) -> Any:

@@ -61,8 +61,8 @@ class Phases:
         rows = op.transpose(op.concat(self.maps, COLUMNS), [0, 2, 3, 1])
         channels = self.maps[0].get_output_partial_shape(0)[1].get_length()
         shape = [op.constant([1, -1]), _size(self.maps[0], COLUMNS), op.constant([channels])]
-        rows = op.transpose(op.reshape(rows, op.concat(shape, 0), False), [0, 3, 1, 2])
-        return op.slice(rows, [0], self.height, [1], [ROWS])
+        rows = op.slice(op.reshape(rows, op.concat(shape, 0), False), [0], self.height, [1], [1])
+        return op.transpose(rows, [0, 3, 1, 2])
 
     def convolve(self, weight: np.ndarray, bias: np.ndarray) -> "Phases":
         first, *others = self.maps

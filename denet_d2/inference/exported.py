@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +22,8 @@ from .detectors import Detector, Outputs
 
 INPUTS, OUTPUTS = ("image", "size"), ("boxes", "scores", "classes", "count")
 STEP_KEY = "input_step"
-FIXED_SHAPES = 3  # each holds its own copy of the weights
+# Compiling for a shape takes as long as it saves on about 100 images, and a copy of the weights.
+FIRST_SHAPES, FREQUENT, MOST_COMPILED = 2, 100, 6
 Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
@@ -48,15 +50,19 @@ def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
 
 
 class _OpenvinoSession:
-    """The first few shapes are each compiled for, which takes a second and runs a tenth faster."""
+    """The first shapes and the frequent ones get their own graph. The rest share a slower one."""
 
     def __init__(self, core: Any, model: Any) -> None:
         self.core, self.model = core, model
         self._requests: dict[tuple[int, ...] | None, Any] = {}
+        self._seen: Counter[tuple[int, ...]] = Counter()
         self._lock = threading.Lock()  # threads would get each other's results from a request
 
     def _request_for(self, shape: tuple[int, ...]) -> Any:
-        key = shape if shape in self._requests or len(self._requests) < FIXED_SHAPES else None
+        self._seen[shape] += 1
+        pays = len(self._seen) <= FIRST_SHAPES or self._seen[shape] >= FREQUENT
+        has_room = len(self._requests) < MOST_COMPILED
+        key = shape if shape in self._requests or (pays and has_room) else None
         if key not in self._requests:
             model = self.model.clone()
             if key:

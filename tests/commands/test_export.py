@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from denet_d2 import Predictor
 from denet_d2.checkpoint import ModelInfo, save_model
 from denet_d2.errors import UserError
 from denet_d2.export.agreement import agreement
+from denet_d2.inference.exported import _OpenvinoSession
 from denet_d2.modeling.build import build_detector
 from denet_d2.workflows import exporting
 
@@ -115,6 +117,21 @@ def test_openvino_scores_nearly_as_the_original(
         crops = [cv2.imread(photo)[crop] for photo in photos[:6]]
         assert agreement(original(crops), predictor(crops), 0.7, 0.15).float().mean() > 0.5
     assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
+
+
+def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for():
+    core, model = Mock(), Mock()
+    session = _OpenvinoSession(core, model)
+
+    def compiled_after(heights):
+        for height in heights:
+            session._request_for((height, 96, 3))
+        return [call.args[0]["image"][0] for call in model.clone().reshape.call_args_list]
+
+    assert compiled_after([1, 2, 3, 4, 1] + [5] * 99) == [1, 2]
+    assert compiled_after([5, 5]) == [1, 2, 5]
+    assert compiled_after([6, 7, 8] * 200) == [1, 2, 5, 6, 7]
+    assert core.compile_model.call_count == 6
 
 
 def test_the_papers_model_exports_with_its_whole_search(shapes, tmp_path):
