@@ -187,7 +187,7 @@ def export(
     square: Annotated[bool, Option("--square", help="Give the input one fixed shape.")] = False,
     winograd: Annotated[
         bool | None,
-        Option(help="For OpenVINO: faster on most CPUs, but not on a GPU or NPU. By default, on."),
+        Option(help="OpenVINO runs faster on a CPU but starts slower. On by default from 512 px."),
     ] = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""

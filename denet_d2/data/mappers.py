@@ -31,9 +31,10 @@ from .pixels import resize, shrink_towards, warp
 from .windows import WINDOWS, Window, draw_window, stay_visible
 
 
-def _to_tensor(rgb: np.ndarray, image_format: str) -> torch.Tensor:
-    image = torch.from_numpy(rgb).permute(2, 0, 1)
-    return image.flip(0) if image_format == "BGR" else image
+def _to_tensor(pixels: np.ndarray, image_format: str, given: str = "RGB") -> torch.Tensor:
+    if (image_format == "BGR") != (given == "BGR"):
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 def _check_size(record: Record, size: tuple[int, int]) -> None:
@@ -172,7 +173,7 @@ class InferenceMapper:
         return {key: value for key, value in record.items() if key != "annotations"} | inputs
 
     def prepare(self, source: str | Path | Image.Image | np.ndarray) -> Record:
-        """The model's input for a file, a PIL image or an RGB array."""
+        """The model's input for a file, a PIL image or a BGR array."""
         if isinstance(source, np.ndarray):
             image, (height, width) = source, source.shape[:2]
         else:
@@ -180,4 +181,9 @@ class InferenceMapper:
         # Detectron2 turns resizing off with a size of 0.
         scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1
         image = resize(image, *(max(int(side * scale + 0.5), 1) for side in (height, width)))
-        return {"image": _to_tensor(image, self.image_format), "height": height, "width": width}
+        given = "BGR" if isinstance(source, np.ndarray) else "RGB"
+        return {
+            "image": _to_tensor(image, self.image_format, given),
+            "height": height,
+            "width": width,
+        }

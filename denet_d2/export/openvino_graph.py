@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..inference.exported import import_extra
 
@@ -67,6 +68,11 @@ def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set
             subset_size=len(calibration),
             ignored_scope=nncf.IgnoredScope(sorted(ignored), validate=False),
         )
+
+
+def winograd_pays(side: int) -> bool:
+    """Smaller maps do not repay the mixing of rows, and AMX multiplies too fast to."""
+    return side >= 512 and not torch.cpu._is_amx_tile_supported()
 
 
 def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]], winograd: bool) -> Any:

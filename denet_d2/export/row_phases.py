@@ -60,8 +60,8 @@ class Phases:
         # The maps are stored channels last, so only the concatenation moves anything.
         rows = op.transpose(op.concat(self.maps, COLUMNS), [0, 2, 3, 1])
         channels = self.maps[0].get_output_partial_shape(0)[1].get_length()
-        shape = [op.constant([1, -1]), _size(self.maps[0], COLUMNS), op.constant([channels])]
-        rows = op.slice(op.reshape(rows, op.concat(shape, 0), False), [0], self.height, [1], [1])
+        shape = [op.constant([0, -1]), _size(self.maps[0], COLUMNS), op.constant([channels])]
+        rows = op.slice(op.reshape(rows, op.concat(shape, 0), True), [0], self.height, [1], [1])
         return op.transpose(rows, [0, 3, 1, 2])
 
     def convolve(self, weight: np.ndarray, bias: np.ndarray) -> "Phases":
@@ -81,15 +81,25 @@ class Phases:
 
 
 def _is_biased_3x3(node: Any, least_channels: int) -> bool:
-    conv = node.input_value(0).get_node() if node.get_type_name() == "Add" else node
+    if node.get_type_name() != "Add":
+        return False
+    conv, bias = (value.get_node() for value in node.input_values())
+    if (conv.get_type_name(), bias.get_type_name()) != ("Convolution", "Constant"):
+        return False
+    outputs, inputs, *kernel = conv.get_input_shape(1)
+    geometry = conv.get_strides(), conv.get_dilations(), conv.get_pads_begin(), conv.get_pads_end()
     return (
-        conv is not node
-        and conv.get_type_name() == "Convolution"
-        and node.input_value(1).get_node().get_type_name() == "Constant"
-        and list(conv.get_input_shape(1))[2:] == [3, 3]
-        and conv.get_input_shape(1)[1] >= least_channels
-        and conv.get_strides() == conv.get_dilations() == conv.get_pads_begin() == [1, 1]
+        kernel == [3, 3]
+        and geometry == ([1, 1],) * 4
+        and inputs >= least_channels
+        and list(bias.shape) == [1, outputs, 1, 1]
     )
+
+
+def _is_whole_map(value: Any) -> bool:
+    """Not a row, a column or a single value that an addition would broadcast."""
+    shape = value.get_partial_shape()
+    return len(shape) == 4 and shape[ROWS] != 1 and shape[COLUMNS] != 1
 
 
 def apply_winograd(model: Any, least_channels: int) -> None:
@@ -109,7 +119,7 @@ def apply_winograd(model: Any, least_channels: int) -> None:
             source, weight = inputs[0].get_node().input_values()
             constants = weight.get_node().data, inputs[1].get_node().data
             made[node.output(0)] = phases_of(source).convolve(*constants)
-        elif elementwise and any(value in made for value in inputs):
+        elif elementwise and any(map(made.get, inputs)) and all(map(_is_whole_map, inputs)):
             operands = list(map(phases_of, inputs))
             maps = list(map(elementwise, *(operand.maps for operand in operands)))
             made[node.output(0)] = replace(operands[0], maps=maps)

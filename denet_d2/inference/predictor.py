@@ -105,7 +105,7 @@ class Predictor:
 
 
 def _from_opencv(pixels: np.ndarray) -> np.ndarray | Image.Image:
-    """RGB pixels, or a PIL image for the image reader to convert."""
+    """BGR pixels, or a PIL image for the image reader to convert."""
     channels = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else 0
     if not pixels.size or pixels.dtype != np.uint8 or channels not in (1, 3, 4):
         raise UserError(
@@ -114,4 +114,4 @@ def _from_opencv(pixels: np.ndarray) -> np.ndarray | Image.Image:
         )
     if channels == 4:
         return Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA))
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_GRAY2RGB)
+    return pixels if channels == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)

@@ -17,7 +17,7 @@ from ..data.splits import fixed_order, training_and_validation
 from ..errors import UserError
 from ..export.agreement import agreement
 from ..export.onnx_graph import to_onnx
-from ..export.openvino_graph import to_openvino
+from ..export.openvino_graph import to_openvino, winograd_pays
 from ..files import staging
 from ..inference import Predictor
 from ..inference.exported import STEP_KEY, import_extra, to_inputs
@@ -50,8 +50,8 @@ def export(
     """Returns the file to load, which is `out` with the format's suffix."""
     kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
     suffix = choose(SUFFIXES, kind.lower(), "--format")
-    if int8_data and suffix != ".xml":
-        raise UserError("--int8 needs --format openvino.")
+    if (int8_data or winograd) and suffix != ".xml":
+        raise UserError("--int8 and --winograd need --format openvino.")
     if out.is_dir():
         out = out / f"model{suffix}"
     out = out if out.suffix.lower() == suffix else out.with_name(out.name + suffix)
@@ -103,8 +103,7 @@ def export(
             graph.metadata_props.add(key=METADATA_KEY, value=description)
             draft.write_bytes(graph.SerializeToString())
         else:
-            if winograd is None:  # AMX multiplies so fast that mixing rows would cost more
-                winograd = not torch.cpu._is_amx_tile_supported()
+            winograd = winograd_pays(side) if winograd is None else winograd
             converted = to_openvino(graph, calibration, winograd)
             converted.set_rt_info(description, METADATA_KEY)
             import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)

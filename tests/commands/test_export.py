@@ -162,6 +162,7 @@ def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
     assert denet("eval", tmp_path / "broken.onnx", shapes)[0] == 2
     assert denet("export", run, "--out", tmp_path, "--format", "tflite")[0] == 2
     assert denet("export", run, "--out", tmp_path, "--int8", shapes)[0] == 2
+    assert denet("export", run, "--out", tmp_path, "--winograd")[0] == 2
     (tmp_path / "model.bin").write_text("mine")
     assert denet("export", run, "--out", tmp_path, "--format", "openvino")[0] == 2
 

@@ -29,7 +29,7 @@ def in_openvino(model):
 
 
 class Stages(torch.nn.Module):
-    """Residuals from inside and outside the phases, and a map that others read halfway."""
+    """Residuals from inside and outside the phases, a map read halfway, and a broadcast."""
 
     def __init__(self):
         super().__init__()
@@ -39,7 +39,7 @@ class Stages(torch.nn.Module):
     def forward(self, x):
         x = self.narrow(x)
         middle = F.relu(self.wide[1](F.relu(self.wide[0](x))) + x)
-        return self.down(middle), F.relu(middle + self.wide[2](middle))
+        return self.down(middle), F.relu(middle + self.wide[2](middle)) + x.amax(2, keepdim=True)
 
 
 @pytest.fixture(scope="module")
