@@ -187,7 +187,7 @@ def export(
     square: Annotated[bool, Option("--square", help="Give the input one fixed shape.")] = False,
     winograd: Annotated[
         bool | None,
-        Option(help="OpenVINO runs faster on a CPU but starts slower. On by default from 512 px."),
+        Option(help="Faster in OpenVINO but slower to start. On from 512 px, except with AMX."),
     ] = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""

@@ -172,8 +172,10 @@ class InferenceMapper:
             inputs["proposals"] = to_proposals(rows, inputs["image"])
         return {key: value for key, value in record.items() if key != "annotations"} | inputs
 
-    def prepare(self, source: str | Path | Image.Image | np.ndarray) -> Record:
-        """The model's input for a file, a PIL image or a BGR array."""
+    def prepare(
+        self, source: str | Path | Image.Image | np.ndarray, array_format: str = "RGB"
+    ) -> Record:
+        """The model's input for a file, a PIL image or an array in RGB or BGR."""
         if isinstance(source, np.ndarray):
             image, (height, width) = source, source.shape[:2]
         else:
@@ -181,7 +183,7 @@ class InferenceMapper:
         # Detectron2 turns resizing off with a size of 0.
         scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1
         image = resize(image, *(max(int(side * scale + 0.5), 1) for side in (height, width)))
-        given = "BGR" if isinstance(source, np.ndarray) else "RGB"
+        given = array_format if isinstance(source, np.ndarray) else "RGB"
         return {
             "image": _to_tensor(image, self.image_format, given),
             "height": height,

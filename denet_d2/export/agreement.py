@@ -20,5 +20,6 @@ def agreement(
             alike = pairwise_iou(best.pred_boxes, theirs.pred_boxes) >= iou
             alike &= best.pred_classes[:, None] == theirs.pred_classes
             alike &= (best.scores[:, None] - theirs.scores).abs() <= score
-            shared.append(alike.any(1))
+            # One detection cannot vouch for several copies of itself.
+            shared.append((alike & (alike.cumsum(0) == 1)).any(1))
     return torch.cat(shared)

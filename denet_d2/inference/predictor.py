@@ -86,7 +86,8 @@ class Predictor:
             raise UserError(
                 f"Expected a path, a PIL image or an array, not {type(image).__name__}."
             )
-        return self.mapper.prepare(_from_opencv(image) if isinstance(image, np.ndarray) else image)
+        source = _from_opencv(image) if isinstance(image, np.ndarray) else image
+        return self.mapper.prepare(source, "BGR")
 
     def _start(self, batch: Sequence[Record | UserError]) -> Iterator[Instances | UserError]:
         readable = [inputs for inputs in batch if not isinstance(inputs, UserError)]

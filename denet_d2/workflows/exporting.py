@@ -104,6 +104,7 @@ def export(
             draft.write_bytes(graph.SerializeToString())
         else:
             winograd = winograd_pays(side) if winograd is None else winograd
+            logger.info(f"Converting {'with' if winograd else 'without'} Winograd's method.")
             converted = to_openvino(graph, calibration, winograd)
             converted.set_rt_info(description, METADATA_KEY)
             import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)

@@ -3,6 +3,7 @@
 import json
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -91,3 +92,17 @@ def test_bench_times_the_models_on_stored_proposals(denet, tmp_path):
     # ResNet-18 takes 1.81 G multiply-adds at 224 pixels.
     assert rcnn["gflops"] == pytest.approx(4 * 2 * 1.81 * (128 / 224) ** 2, rel=0.01)
     assert 0 < fast["gflops"] < rcnn["gflops"] / 4
+
+
+def test_the_share_outside_the_layers(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(measures, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    class Takes(torch.nn.Linear):
+        def forward(self, x):
+            clock[0] += self.in_features
+
+    layers = [Takes(3, 1), Takes(4, 1)]
+    model = torch.nn.Sequential(Takes(1, 1), layers[0], Takes(2, 1), layers[1])
+    assert measures.percent_outside_layers(lambda: model(0), layers, 0) == pytest.approx(30)
+    assert not any("forward" in vars(layer) for layer in layers)

@@ -157,6 +157,12 @@ def test_an_export_that_disagrees_is_not_written(run, exported, tmp_path, monkey
     assert not list(tmp_path.iterdir())
 
 
+def test_copies_of_one_detection_do_not_agree(run, shapes):
+    found = Predictor(run, "cpu", 0)(shapes / "train/images/train0000.jpg")
+    assert agreement([found], [found], 0.7, 0.15).tolist() == [True] * 20
+    assert agreement([found], [found[[0] * 10]], 0.7, 0.15).sum() == 2
+
+
 def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
     (tmp_path / "broken.onnx").write_text("no model")
     assert denet("eval", tmp_path / "broken.onnx", shapes)[0] == 2

@@ -68,9 +68,13 @@ def test_phases_give_the_plain_result_at_any_size(stages, height, width):
         np.testing.assert_allclose(ours, expected.detach(), atol=2e-5)
 
 
+def at_each_threshold(nms, *inputs):
+    return [result for threshold in (0, 0.25, 0.5, 1) for result in nms(*inputs, threshold, KEPT)]
+
+
 class Suppress(torch.nn.Module):
     def forward(self, boxes, scores, classes):
-        return standard_nms(boxes, scores, classes, 0.4321, KEPT)
+        return at_each_threshold(standard_nms, boxes, scores, classes)
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", "openvino"])
@@ -98,6 +102,6 @@ def test_the_standard_operator_keeps_what_ours_does(exported_nms, labels, real, 
     boxes = torch.Tensor(np.sort(rng.integers(grid, size=(BOXES, 2, 2)), 1)).view(1, -1, 4)
     scores, classes = torch.ones(1, BOXES), torch.from_numpy(rng.choice(labels, (1, BOXES)))
     scores[:, real:], boxes[:, real + 5 :] = -torch.inf, torch.nan
-    expected = batched_nms(boxes, scores, classes, 0.4321, KEPT)
+    expected = at_each_threshold(batched_nms, boxes, scores, classes)
     for ours, theirs in zip(exported_nms(boxes, scores, classes), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
