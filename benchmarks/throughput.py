@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.engine.hooks import CallbackHook
@@ -18,6 +20,7 @@ from PIL import Image
 from denet_d2.checkpoint import MODEL_FILE, ModelInfo, save_model
 from denet_d2.config import load_config, named_configs, set_input_size
 from denet_d2.data import register_dataset
+from denet_d2.data.loaders import TrainingSamples
 from denet_d2.data.shapes import CLASSES, draw_scene
 from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Trainer
@@ -95,6 +98,22 @@ def time_training(data: Path, args: argparse.Namespace) -> Trainer:
     return trainer
 
 
+def time_loader(samples: TrainingSamples, size: int = 512, count: int = 500) -> None:
+    """What one worker of a GPU's loader does."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    for defers in (True, False):
+        mapper = replace(samples.mapper, size=size, defers_colors=defers)
+        start = time.perf_counter()
+        for position in range(count):
+            mapper.draw(
+                samples.records[position % len(samples.records)], np.random.default_rng(position)
+            )
+        rate, where = count / (time.perf_counter() - start), "device" if defers else "loader"
+        print(f"One core at {size} px, colour changes in the {where}: {rate:.0f} images/s")
+    cv2.setNumThreads(threads)
+
+
 def time_prediction(model: Path, data: Path, count: int) -> None:
     folder = model.with_name("photos")
     folder.mkdir()
@@ -125,6 +144,8 @@ if __name__ == "__main__":
         for case in args.cases:
             write_dataset(Path(scratch, case), *CASES[case])
             trainer = time_training(Path(scratch, case), args)
+            if case == "ordinary":
+                time_loader(trainer.samples)
         save_model(
             Path(scratch, MODEL_FILE), trainer.model, ModelInfo(trainer.cfg, trainer.classes)
         )
