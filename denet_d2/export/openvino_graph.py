@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..inference.exported import import_extra
+from ..inference.exported import import_extra, openvino_core
 
 WEIGHTED = {"Convolution", "ConvolutionBackpropData", "MatMul"}
 # What may lie between two weighted layers and be as coarse as they are.
@@ -77,7 +77,7 @@ def winograd_pays(side: int) -> bool:
 
 def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]], winograd: bool) -> Any:
     """With `calibration` inputs, the layers are quantised to int8."""
-    model = import_extra("openvino").Core().read_model(onnx_model.SerializeToString())
+    model = openvino_core().read_model(onnx_model.SerializeToString())
     exact = _names(_exact_nodes(model))
     # Int8 convolutions of few channels are too quick to repay the mixing.
     mixing = _with_winograd(model, 128 if calibration else 64) if winograd else set()

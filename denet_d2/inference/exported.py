@@ -5,6 +5,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,12 @@ def import_extra(name: str) -> Any:
             f"This needs {name}. In denet_d2's source folder, run "
             "`pip install --no-build-isolation '.[export]'`."
         ) from error
+
+
+@cache
+def openvino_core() -> Any:
+    """Never freed: each core sets a signal stack, and freeing two makes the next Ctrl-C crash."""
+    return import_extra("openvino").Core()
 
 
 def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
@@ -79,7 +86,7 @@ class _OpenvinoSession:
 
 
 def _open_openvino(path: Path) -> tuple[Session, str | None, str]:
-    core = import_extra("openvino").Core()
+    core = openvino_core()
     model = core.read_model(path)
     description = (
         model.get_rt_info(METADATA_KEY).astype(str) if model.has_rt_info(METADATA_KEY) else None

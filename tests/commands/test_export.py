@@ -134,6 +134,20 @@ def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for():
     assert core.compile_model.call_count == 6
 
 
+def test_a_signal_is_safe_after_openvino_predictors_are_freed(run, tmp_path):
+    path = exporting.export(run, "openvino", tmp_path)
+    program = f"""
+import gc, os, signal
+from denet_d2 import Predictor
+first, second = Predictor({str(path)!r}), Predictor({str(path)!r})
+del first, second
+gc.collect()
+signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "handled\n"
+
+
 def test_the_papers_model_exports_with_its_whole_search(shapes, tmp_path):
     cfg = small_config("denet34_skip", "TEST.DETECTIONS_PER_IMAGE", "20")
     save_model(tmp_path / "paper.safetensors", lively_model(cfg), ModelInfo(cfg, list("abc"), 0))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from denet_d2.export.onnx_nms import standard_nms
 from denet_d2.export.openvino_graph import to_openvino
-from denet_d2.inference.exported import import_extra
+from denet_d2.inference.exported import import_extra, openvino_core
 from denet_d2.ops import batched_nms
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -22,9 +22,7 @@ def to_onnx(module, inputs, **options):
 
 
 def in_openvino(model):
-    compiled = import_extra("openvino").compile_model(
-        model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-    )
+    compiled = openvino_core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return lambda *inputs: compiled([x.numpy() for x in inputs]).to_tuple()
 
 
@@ -80,12 +78,12 @@ class Suppress(torch.nn.Module):
 @pytest.fixture(scope="module", params=["onnxruntime", "openvino"])
 def exported_nms(request):
     inputs = torch.zeros(1, BOXES, 4), torch.zeros(1, BOXES), torch.zeros(1, BOXES).long()
-    graph, runtime = to_onnx(Suppress(), inputs).SerializeToString(), import_extra(request.param)
+    graph = to_onnx(Suppress(), inputs).SerializeToString()
     if request.param == "openvino":
-        model = runtime.Core().read_model(graph)
+        model = openvino_core().read_model(graph)
         assert all(output.partial_shape.is_static for output in model.outputs)
         return in_openvino(model)
-    session = runtime.InferenceSession(graph)
+    session = import_extra("onnxruntime").InferenceSession(graph)
     names = [value.name for value in session.get_inputs()]
     return lambda *inputs: session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))
 
