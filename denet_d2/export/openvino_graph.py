@@ -61,7 +61,7 @@ def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*IgnoredScope")  # see pyproject.toml
         nncf = import_extra("nncf")
-        nncf.set_log_level(logging.ERROR)
+        logging.getLogger("nncf").setLevel(logging.ERROR)  # its own call mutes shared handlers too
         return nncf.quantize(
             model,
             nncf.Dataset(calibration),
