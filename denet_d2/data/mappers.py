@@ -137,14 +137,16 @@ class TrainingMapper:
             Placement(scale, shift, (self.size, self.size)),
         )
         boxes, mirrored = place.boxes(boxes[kept]), self.mirrored_keypoints
-        region = place.boxes(np.append([0, 0], full_size))
+        tints = None
+        if self.defers_colors:
+            tints = to_tints(place.boxes(np.append([0, 0], full_size)), change, self.image_format)
         return _to_tensor(image, self.image_format), Labels(
             place.clip(boxes) if self.clip_boxes else boxes,
             classes[kept],
             place.masks(objects, *size) if self.masks else None,
             place.keypoints(objects, mirrored) if mirrored else None,
             place.proposals(record, self.proposals) if self.proposals else None,
-            to_tints(region, change, self.image_format) if self.defers_colors else None,
+            tints,
         )
 
 
@@ -177,13 +179,13 @@ class InferenceMapper:
     ) -> Record:
         """The model's input for a file, a PIL image or an array in RGB or BGR."""
         if isinstance(source, np.ndarray):
-            image, (height, width) = source, source.shape[:2]
+            image, (height, width), given = source, source.shape[:2], array_format
         else:
             image, (height, width) = read_reduced(source, self.max_size)
+            given = "RGB"
         # Detectron2 turns resizing off with a size of 0.
         scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1
         image = resize(image, *(max(int(side * scale + 0.5), 1) for side in (height, width)))
-        given = array_format if isinstance(source, np.ndarray) else "RGB"
         return {
             "image": _to_tensor(image, self.image_format, given),
             "height": height,

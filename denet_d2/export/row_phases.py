@@ -6,7 +6,7 @@ without moving a row. The last row of a phase may lie past the map's end.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -105,12 +105,10 @@ def _is_whole_map(value: Any) -> bool:
 def apply_winograd(model: Any, least_channels: int) -> None:
     """Rewrite a model whose constants are folded, in place."""
     made: dict[Any, Phases] = {}
-    split: dict[Any, Phases] = {}
+    split = cache(Phases.of)
 
     def phases_of(value: Any) -> Phases:
-        if value not in split:
-            split[value] = made.get(value) or Phases.of(value)
-        return split[value]
+        return made.get(value) or split(value)
 
     for node in model.get_ordered_ops():
         inputs = node.input_values()
