@@ -90,7 +90,8 @@ def test_the_docs_example_runs_without_torch(run, exported, shapes):
 
 
 @pytest.mark.parametrize(
-    ("int8", "winograd", "loss"), [(False, True, 3), (True, True, 6), (True, False, 6)]
+    ("int8", "winograd", "loss"),
+    [(False, False, 3), (False, True, 3), (True, True, 6), (True, False, 6)],
 )
 def test_openvino_scores_nearly_as_the_original(
     denet, run, awkward, of_mixed_shapes, tmp_path, int8, winograd, loss
