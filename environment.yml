@@ -4,7 +4,7 @@ name: denet
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python>=3.13
   - detectron2=0.6
   - ninja
   - pip

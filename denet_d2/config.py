@@ -27,6 +27,9 @@ def add_denet_config(cfg: CfgNode) -> None:
     cfg.INPUT.AUGMENT = _augmentation_keys()
     # Train on the objects that Pascal VOC marks as difficult. Evaluation always ignores them.
     cfg.INPUT.USE_DIFFICULT = True
+    # The values that are black and white in images of more than 8 bits. With (), each such image
+    # is scaled by the depth that its values use.
+    cfg.INPUT.VALUE_RANGE = ()
     _add_solver_keys(cfg.SOLVER)
     # Images per forward pass of DeNet in evaluation and prediction.
     cfg.TEST.IMS_PER_BATCH = 8
