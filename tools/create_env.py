@@ -76,7 +76,8 @@ def install_project(prefix: Path) -> None:
         )
         variables.update(CUDA_HOME=str(prefix), FORCE_CUDA="1")
     options = ["--quiet", "--no-build-isolation", "--root-user-action", "ignore"]
-    command = [str(tools / "python"), "-m", "pip", "install", *options, "-e", f"{ROOT}[dev,export]"]
+    project = f"{ROOT}[dev,export,heic,video]"
+    command = [str(tools / "python"), "-m", "pip", "install", *options, "-e", project]
     sys.exit(subprocess.run(command, env=variables).returncode)
 
 
