@@ -1,17 +1,48 @@
-"""Short hashes by which a model recognises the images that it was trained on."""
+"""Which image is which: two files are the same image if they have the same content."""
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from .file_cache import cached
 from .labels import Record
+
+# With 64 bits, the chance that any two of a million images collide is 3 in 100 million.
+_DIGITS, _V1_DIGITS = 16, 12
+
+
+def _content_hash(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+def fingerprints(records: Sequence[Record]) -> list[str]:
+    """For each dataset dict, a hash of its image file's content, as 16 hexadecimal digits."""
+    paths = [record["file_name"] for record in records]
+    hashes = cached("sha256", _content_hash, paths)
+    return [hashes[path] for path in paths]
 
 
 def fingerprint(record: Record) -> str:
-    """From the file's name, size and middle, so that a moved dataset is still recognised."""
+    """What release 0.4 stored: a hash of the file's name, size and middle."""
     path = Path(record["file_name"])
     size = path.stat().st_size
     with path.open("rb") as file:
         file.seek(size // 2)
         content = b"%b %d %b" % (os.fsencode(path.name), size, file.read(4096))
-    return hashlib.blake2b(content, digest_size=6).hexdigest()
+    return hashlib.blake2b(content, digest_size=_V1_DIGITS // 2).hexdigest()
+
+
+def were_trained_on(records: Sequence[Record], trained_on: frozenset[str]) -> list[bool]:
+    """For each dataset dict, whether its image is in a model's `trained_on`.
+
+    That set may hold the results of `fingerprints`, release 0.4's shorter ones, or both.
+    """
+    if not trained_on:
+        return [False] * len(records)
+    hashes = fingerprints(records)
+    if any(len(known) == _V1_DIGITS for known in trained_on):
+        pairs = zip(records, hashes, strict=True)
+        trained_on |= {new for record, new in pairs if fingerprint(record) in trained_on}
+    return [content in trained_on for content in hashes]

@@ -1,26 +1,27 @@
 """The one image reader of training, evaluation and prediction: upright H×W×3 uint8 RGB."""
 
-import warnings
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
-import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from denet_d2.errors import UserError
+from ..errors import UserError, unwrap
+from . import decoders
+from .decoders import MAX_PIXELS
+from .depth import ValueRange, extremes, range_for, to_8_bits
+from .file_cache import cached
+from .labels import Record
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".avif", ".gif", ".jp2", ".ppm", ".pgm"),
-    # Pillow needs a plugin for these. Listing them gets an iPhone's photos reported, not ignored.
-    *(".heic", ".heif"),
+    *(".webp", ".avif", ".gif", ".jp2", ".ppm", ".pgm", ".heic", ".heif"),
 )
-MAX_PIXELS = 256_000_000
-
-# Pillow warns past its limit and refuses, from the header, at twice that. Its default would
-# turn away 200-megapixel phone photos.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# A dataset's value range comes from this many of its deep images.
+MAX_RANGE_IMAGES = 256
 
 # ImageOps.exif_transpose also rewrites the EXIF block, which fails on some cameras' files.
 _UPRIGHT = {
@@ -34,79 +35,89 @@ _UPRIGHT = {
 }
 # Both black and white drawings on a transparent ground show against grey.
 _BACKDROP = (128, 128, 128)
+# What the decoders raise on a broken file.
+_DAMAGE = (
+    *(OSError, SyntaxError, ValueError, EOFError, TypeError),
+    *(RuntimeError, LookupError, ArithmeticError, struct.error),
+)
+
+Source = str | Path | Image.Image
 
 
-def read_image(source: str | Path | Image.Image) -> np.ndarray:
-    """Return the image as H×W×3 uint8 RGB, turned upright by its EXIF orientation."""
-    return read_reduced(source, MAX_PIXELS)[0]
+def read_image(source: Source, value_range: ValueRange = None, page: int = 0) -> np.ndarray:
+    """Return a file or a PIL image as H×W×3 uint8 RGB, turned upright by its orientation tag.
+
+    `value_range` is the `(black, white)` of an image of more than 8 bits, as in `to_8_bits`.
+    `page` counts a TIFF file's pages from 0. Raises a UserError that names an unreadable file.
+    """
+    return read_reduced(source, MAX_PIXELS, value_range, page)[0]
 
 
 def read_reduced(
-    source: str | Path | Image.Image, long_side: int
+    source: Source, long_side: int, value_range: ValueRange = None, page: int = 0
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """Like `read_image`, but decode a JPEG file at 1/2, 1/4 or 1/8 scale where its long side
     stays at least `long_side`. Also return the full upright (height, width)."""
-    try:
+    with _naming_faults(source):
         if isinstance(source, Image.Image):
-            return _upright(source, source.size)
-        with Image.open(source) as image:
-            width, height = image.size
-            if max(width, height) >= 2 * long_side:
-                image.draft(None, (long_side, 1) if width >= height else (1, long_side))
-            return _upright(image, (width, height), _deep_colour(image, source))
-    except Image.DecompressionBombError:
-        reason = f"the image is over the limit of {MAX_PIXELS:,} pixels; shrink it or cut it up"
-    except UnidentifiedImageError:
-        reason = "not an image in a format that can be read"
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
-        reason = getattr(error, "strerror", None) or f"the image is damaged: {error}"
-    name = getattr(source, "filename", "image") if isinstance(source, Image.Image) else source
-    raise UserError(f"{name}: {reason}")
-
-
-def _upright(
-    image: Image.Image, size: tuple[int, int], deep: np.ndarray | None = None
-) -> tuple[np.ndarray, tuple[int, int]]:
-    # Loading turns a TIFF and removes its tag, so the tag is read afterwards.
-    image.load()
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    rgb = _to_rgb(image if deep is None else Image.fromarray(_to_8_bits(deep)))
+            pixels, size, orientation = decoders.from_pillow(source)
+        else:
+            as_stored = value_range is not None and not value_range
+            pixels, size, orientation = decoders.decode(source, long_side, page, as_stored)
+        if isinstance(pixels, np.ndarray):
+            pixels = Image.fromarray(to_8_bits(pixels, value_range))
+        rgb = _to_rgb(pixels)
     if orientation in _UPRIGHT:
         rgb = rgb.transpose(_UPRIGHT[orientation])
     return np.array(rgb), size if orientation in (5, 6, 7, 8) else size[::-1]
 
 
-def _deep_colour(image: Image.Image, path: str | Path) -> np.ndarray | None:
-    """The pixels of a 16-bit colour file. Pillow keeps only their high byte, which leaves
-    12-bit data black."""
-    tiles = getattr(image, "tile", ())
-    if image.mode not in ("RGB", "RGBA") or not any(";16" in str(tile[3]) for tile in tiles):
-        return None
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    bgr = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-    return None if bgr is None else bgr[..., ::-1]
+def page_count(path: str | Path) -> int:
+    """The pages of a TIFF file, less thumbnails and pyramid levels. Other files have 1."""
+    with _naming_faults(path):
+        return decoders.page_count(path)
+
+
+def dataset_value_range(records: Sequence[Record]) -> tuple[float, ...]:
+    """One `(black, white)` for the 16-bit and float images of dataset dicts, or () if none is."""
+
+    def is_deep(path: str) -> bool:
+        with _naming_faults(path):
+            return not path.lower().endswith((".jpg", ".jpeg")) and decoders.is_deep(path)
+
+    def extremes_of(path: str) -> tuple[float, float] | None:
+        with _naming_faults(path):
+            return extremes(np.asarray(decoders.decode(path).pixels))
+
+    paths = sorted({str(record["file_name"]) for record in records})
+    shuffled = (paths[i] for i in np.random.RandomState(0).permutation(len(paths)))
+    sample = islice(filter(is_deep, shuffled), MAX_RANGE_IMAGES)
+    found = [pair for pair in map(unwrap, cached("extremes", extremes_of, sample).values()) if pair]
+    # A blank frame says nothing about the scenes.
+    found = [(low, high) for low, high in found if low < high] or found
+    return range_for(np.min(found), np.max(found)) if found else ()
+
+
+@contextmanager
+def _naming_faults(source: Source) -> Iterator[None]:
+    try:
+        yield
+        return
+    except (UserError, Image.DecompressionBombError) as error:
+        reason = str(error)
+    except UnidentifiedImageError:
+        reason = "not an image in a format that can be read"
+    except _DAMAGE as error:
+        reason = getattr(error, "strerror", None) or f"the image is damaged: {error}"
+    name = getattr(source, "filename", "image") if isinstance(source, Image.Image) else source
+    raise UserError(f"{name}: {reason}")
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
-    elif image.has_transparency_data:
+    if image.has_transparency_data:
         image = image.convert("RGBA")
         # An alpha channel that is the same everywhere draws nothing; some writers leave it at 0.
-        least, most = image.getchannel("A").getextrema()
-        if least != most:
+        low, high = image.getchannel("A").getextrema()
+        if low != high:
             image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKDROP), image)
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """Scale by the depth that the values use (8, 10, 12, ... bits), not that of their type."""
-    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    values -= values.min(initial=0)
-    peak = values.max()
-    if pixels.dtype.kind == "f" and peak < 2:
-        white = 1
-    else:
-        bits = max(int(peak).bit_length(), 8)
-        white = 2 ** (bits + bits % 2) - 1
-    return (values * (255 / white)).round().clip(0, 255).astype(np.uint8)

@@ -1,19 +1,17 @@
 """Which images of a dataset are trained on, validated on and scored."""
 
-import hashlib
 import logging
 import os
-from pathlib import Path
+from itertools import compress
 
 from ..errors import UserError
 from .datasets import Dataset
 from .datasets.split_names import split_named
-from .fingerprints import fingerprint
+from .fingerprints import fingerprints, were_trained_on
+from .hold_out import hold_out, hold_out_v1, name_rank
 from .labels import Record
 
 logger = logging.getLogger(__name__)
-
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
 
 
 def get_split(dataset: Dataset, name: str) -> list[Record]:
@@ -23,30 +21,9 @@ def get_split(dataset: Dataset, name: str) -> list[Record]:
     return dataset.splits[key]
 
 
-def _rank(record: Record) -> str:
-    # Roboflow's augmented copies of one photo differ only after ".rf.", and must stay together.
-    name = Path(record["file_name"]).name.partition(".rf.")[0]
-    return hashlib.sha256(os.fsencode(name)).hexdigest()
-
-
 def fixed_order(records: list[Record]) -> list[Record]:
     """A shuffle that depends only on the file names, so that any start of it is a fair sample."""
-    return sorted(records, key=_rank)
-
-
-def hold_out(records: list[Record]) -> tuple[list[Record], list[Record]]:
-    """The records less a fixed tenth, and that tenth. Both have boxes."""
-    ranked = [(_rank(record), record) for record in records]
-    labelled = sorted({rank for rank, record in ranked if record["annotations"]})
-    if len(labelled) < 2:
-        raise UserError("Training needs at least two labelled images: one of them validates.")
-    background = sorted({rank for rank, _ in ranked}.difference(labelled))
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(records))
-    held = {
-        *labelled[: max(1, round(share * len(labelled)))],
-        *background[: round(share * len(background))],
-    }
-    return [r for rank, r in ranked if rank not in held], [r for rank, r in ranked if rank in held]
+    return sorted(records, key=name_rank)
 
 
 def _default_training_split(dataset: Dataset) -> str:
@@ -55,10 +32,26 @@ def _default_training_split(dataset: Dataset) -> str:
     return dataset.main_split
 
 
+def _unseen(records: list[Record], trained_on: frozenset[str]) -> list[Record]:
+    return list(compress(records, (not seen for seen in were_trained_on(records, trained_on))))
+
+
+def _has_boxes(records: list[Record]) -> bool:
+    return any(record["annotations"] for record in records)
+
+
 def training_and_validation(
-    dataset: Dataset, train_split: str | None, val_split: str | None
+    dataset: Dataset,
+    train_split: str | None,
+    val_split: str | None,
+    trained_on: frozenset[str] = frozenset(),
+    version: int = 2,
 ) -> tuple[list[Record], list[Record]]:
-    """Two lists that share no image."""
+    """The dataset dicts to train on and to validate on, which share no image.
+
+    A split that is None is chosen. Validation leaves out `trained_on`, the fingerprints of a parent
+    model, unless nothing else is left. `version` 1 gives release 0.4's lists, for its runs.
+    """
     chosen, train_split = train_split, train_split or _default_training_split(dataset)
     training = get_split(dataset, train_split)
     if not chosen and len(dataset.splits.get("other", [])) > len(training):
@@ -67,18 +60,30 @@ def training_and_validation(
             "folder train. Move them into it, rename it if it is a class, or give --train-split."
         )
     offered = get_split(dataset, val_split) if val_split else dataset.splits.get("val", [])
-    val_split = val_split or "val"
-    seen = {os.path.realpath(record["file_name"]) for record in training}
-    validation = [r for r in offered if os.path.realpath(r["file_name"]) not in seen]
-    if any(record["annotations"] for record in validation):
+    named, val_split = val_split, val_split or "val"
+    if version == 1:
+        seen = {os.path.realpath(record["file_name"]) for record in training}
+        validation = [r for r in offered if os.path.realpath(r["file_name"]) not in seen]
+    else:
+        validation = _unseen(offered, trained_on.union(fingerprints(training)))
+    if left_out := len(offered) - len(validation):
+        parent = ", or the starting model was trained on them" if trained_on else ""
+        logger.warning(
+            f"{left_out} images of {val_split} are left out: {train_split} has them{parent}."
+        )
+    if _has_boxes(validation):
         logger.info(
             f"Training on {train_split} ({len(training)} images), validating on {val_split} "
             f"({len(validation)} images)."
         )
-        if shared := len(offered) - len(validation):
-            logger.warning(f"{shared} images of {val_split} are left out: {train_split} has them.")
         return training, validation
-    training, validation = hold_out(training)
+    training, validation = hold_out_v1(training) if version == 1 else hold_out(training, trained_on)
+    if not validation:
+        logger.warning(
+            "The starting model was trained on every image that could validate, so validation "
+            "scores too high. Add new images for a fair score."
+        )
+        return training_and_validation(dataset, chosen, named)
     logger.info(
         f"There is no separate validation split, so {len(validation)} images of {train_split} "
         f"are held out, and {len(training)} are trained on."
@@ -89,17 +94,23 @@ def training_and_validation(
 def split_to_score(
     dataset: Dataset, name: str | None, trained_on: frozenset[str] = frozenset()
 ) -> tuple[str, list[Record]]:
-    """The named split, whole. By default test, val or the training split, less `trained_on`."""
+    """The named split, whole. By default test, val or the training split, less `trained_on`.
+
+    Returns a title and the dataset dicts. Raises a UserError if the default leaves no box.
+    """
     defaults = [split for split in ("test", "val") if split in dataset.splits]
     chosen = name or (defaults[0] if defaults else _default_training_split(dataset))
     records = get_split(dataset, chosen)
-    unseen = [
-        record for record in records if not trained_on or fingerprint(record) not in trained_on
-    ]
-    if seen := len(records) - len(unseen):
-        if not name and any(record["annotations"] for record in unseen):
-            return f"{chosen} (less {seen} training images)", unseen
-        logger.warning(
-            f"The model was trained on {seen} images of {chosen}, so it scores too high."
+    unseen = _unseen(records, trained_on)
+    seen = len(records) - len(unseen)
+    if not seen:
+        return chosen, records
+    if name:
+        logger.warning(f"The model was trained on {seen} images of {name}, so it scores too high.")
+        return chosen, records
+    if not _has_boxes(unseen):
+        raise UserError(
+            f"The model was trained on every labelled image of {chosen}, so it would score too "
+            f"high. Give other images, or score these all the same with --split {chosen}."
         )
-    return chosen, records
+    return f"{chosen} (less {seen} training images)", unseen

@@ -7,6 +7,7 @@ import torch
 from detectron2.structures import Instances
 
 from ..data import Dataset
+from ..data.fingerprints import were_trained_on
 from ..data.splits import split_to_score
 from ..errors import UserError, unwrap
 from ..evaluation.scoring import score
@@ -42,7 +43,8 @@ def _renumber(found: Instances, indices: torch.Tensor) -> Instances:
 def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -> dict[str, Any]:
     """COCO's metrics as plain values, for a predictor of threshold 0.
 
-    AP is None where there is no object to find.
+    AP is None where there is no object to find. `training_images` counts the scored images that
+    the model was trained on, which only a named `split` can hold.
     """
     split, records = split_to_score(dataset, split, predictor.trained_on)
     indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
@@ -50,4 +52,10 @@ def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -
     results = predictor.stream(record["file_name"] for record in records)
     detections = (_renumber(unwrap(found), indices) for found in results)
     scores = score(records, detections, dataset.classes)
-    return {"split": split, "images": len(records), **scores.metrics, "per_class": scores.class_ap}
+    return {
+        "split": split,
+        "images": len(records),
+        "training_images": sum(were_trained_on(records, predictor.trained_on)),
+        **scores.metrics,
+        "per_class": scores.class_ap,
+    }

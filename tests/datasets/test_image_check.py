@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from denet_d2.data import load_dataset
+from denet_d2.data import file_cache, load_dataset
 from denet_d2.data.datasets import image_check
 from denet_d2.errors import UserError
 
@@ -11,7 +11,7 @@ from denet_d2.errors import UserError
 def test_only_changed_images_are_decoded_again(shapes, tmp_path, monkeypatch):
     data, decoded, read = shutil.copytree(shapes, tmp_path / "data"), [], image_check.read_reduced
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(image_check, "REMEMBERED_FROM", 1)
+    monkeypatch.setattr(file_cache, "MIN_SECONDS", 0)
     monkeypatch.setattr(image_check, "read_reduced", lambda *a: decoded.append(a[0]) or read(*a))
     assert load_dataset(data).splits == load_dataset(data).splits
     assert len(decoded) == len(set(decoded)) == 35

@@ -6,11 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from denet_d2.data.datasets.load import Dataset
+from denet_d2.data.fingerprints import fingerprints, were_trained_on
 
 # Two cells of the stride-8 corner map: the least width and height of a proposal.
 SMALL_PIXELS = 16
 _MANY_SMALL = 0.2
-_FEWEST_BOXES = 10  # a class with fewer may be a slip of the pen
+_MIN_BOXES = 10  # a class with fewer may be a slip of the pen
 
 
 def _shorter_sides(dicts: list[dict[str, Any]], input_size: int) -> Iterator[tuple[int, float]]:
@@ -34,7 +35,7 @@ def class_share_under(pixels: int, dicts: list[dict[str, Any]], input_size: int)
     classes = defaultdict(list)
     for index, side in _shorter_sides(dicts, input_size):
         classes[index].append(side < pixels)
-    shares = [fmean(small) for small in classes.values() if len(small) >= _FEWEST_BOXES]
+    shares = [fmean(small) for small in classes.values() if len(small) >= _MIN_BOXES]
     return sum(shares) / max(len(shares), 1)
 
 
@@ -81,16 +82,9 @@ def _warnings(dataset: Dataset, splits: dict[str, Any], input_size: int) -> Iter
         )
     if absent := [name for name, count in splits[main]["boxes_per_class"].items() if not count]:
         yield f"These classes have no box in {main}: {', '.join(absent)}."
-    spellings = defaultdict(list)
-    for name in dataset.classes:
-        spellings[name.casefold()].append(name)
-    for names in spellings.values():
-        if len(names) > 1:
-            yield f"These classes differ only in case, and are kept apart: {', '.join(names)}."
-    main_images = {record["file_name"] for record in dataset.splits[main]}
+    # trainval holds val by design.
     for name in ("val", "test"):
-        # trainval holds val by design.
         if name in splits and name not in main:
-            shared = sum(record["file_name"] in main_images for record in dataset.splits[name])
-            if shared:
+            training = frozenset(fingerprints(dataset.splits[main]))
+            if shared := sum(were_trained_on(dataset.splits[name], training)):
                 yield f"Images of {name} that are in {main} too: {shared:,}."
