@@ -5,8 +5,12 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
+import pytest
 import yaml
 from PIL import Image
+
+from denet_d2.data.datasets import load_dataset
+from denet_d2.errors import UserError
 
 WIDTH, HEIGHT = 96, 64
 CLASSES = ["wedge", "block", "disc"]
@@ -101,6 +105,12 @@ def standard_yolo(root, splits=BOTH, classes=CLASSES):
 
 
 STANDARD = {"coco": standard_coco, "voc": standard_voc, "yolo": standard_yolo}
+
+
+def message(path, **options):
+    with pytest.raises(UserError) as error:
+        load_dataset(path, **options)
+    return str(error.value)
 
 
 def scenes(dataset):

@@ -3,20 +3,13 @@
 import math
 
 import pytest
-from dataset_writers import STANDARD, TRAIN, VAL, coco, images, replace, scenes, voc, write
+from dataset_writers import STANDARD, TRAIN, VAL, coco, images, message, replace, scenes, voc, write
 from PIL import Image
 
 from denet_d2.data.datasets import checks, image_check, load_dataset
-from denet_d2.errors import UserError
 
 JSON, XML, TXT = "annotations/instances_train.json", "Annotations/a.xml", "labels/train/a.txt"
 every_format = pytest.mark.parametrize("form", STANDARD)
-
-
-def message(path):
-    with pytest.raises(UserError) as error:
-        load_dataset(path)
-    return str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +25,8 @@ def message(path):
         ("coco", JSON, '96, "height": 64', '64, "height": 96', "EXIF"),
         ("coco", JSON, "]}]}", "", "JSON is broken"),
         ("voc", XML, "</annotation>", "", "line 4"),
-        ("voc", XML, "<xmin>9<", "<xmin>9,5<", "object 1: <xmin> is '9,5'"),
+        ("voc", XML, "<xmin>9<", "<xmin>9 px<", "object 1: <xmin> is '9 px'"),
+        ("voc", XML, "<xmin>9<", "<xmin>1,250<", "<xmin> is '1,250': write 1250 or 1.250"),
         ("voc", XML, "<name>disc</name>", "", "object 2: <name> is missing"),
         ("voc", XML, "bndbox", "polygon", "object 1: an object needs one <bndbox>"),
         ("voc", XML, "<width>96", "<width>48", "says 48x64"),
@@ -45,6 +39,7 @@ def message(path):
         ("yolo", "data.yaml", "names:", "nc: 4\nnames:", "nc is 4"),
         ("yolo", "data.yaml", "names:", "names: [a]\nnames:", "line 2 repeats the key"),
         ("yolo", "data.yaml", "names:", "names: [", "YAML is broken"),
+        ("yolo", "data.yaml", "images/val", "[gone.jpg]", "val: the image 'gone.jpg' is missing"),
     ],
 )
 def test_fault_names_file_place_and_cause(form, file, old, new, words, tmp_path):

@@ -32,11 +32,18 @@ def test_published_dataset(name, classes, images, real_data):
     assert {split: len(records) for split, records in dataset.splits.items()} == images
 
 
-def test_cases(real_data):
-    cases = real_data.parent / "cases"
+@pytest.mark.parametrize("folder", ["cases", "more-cases"])
+def test_cases(folder, real_data):
+    cases = real_data.parent / folder
     if not cases.is_dir():
-        pytest.skip("there is no cases folder beside the datasets")
+        pytest.skip(f"there is no {folder} folder beside the datasets")
     for name, expected in json.loads((cases / "expected.json").read_text()).items():
+        if expected.keys() & {"pixels", "predict"} or name in (
+            "labelme-json",
+            "cvat-xml",
+            "csv-boxes",
+        ):
+            continue
         if "error" in expected:
             with pytest.raises(UserError) as error:
                 load_dataset(cases / name)

@@ -1,8 +1,10 @@
 """Checks samples against their images and turns them into Detectron2 dataset dicts."""
 
+from contextlib import suppress
 from typing import Any
 
 from detectron2.structures import BoxMode
+from PIL import ExifTags, Image
 
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.image_check import Size, check_images
@@ -45,7 +47,8 @@ def _record(
     sample: Sample, size: Size, class_ids: dict[str, int], findings: Findings
 ) -> dict[str, Any]:
     height, width = size
-    if sample.size and sample.size != size:
+    turned = sample.size_ignores_exif and sample.size == (width, height)
+    if sample.size and sample.size != size and not (turned and _lies_on_its_side(sample.image)):
         message = f"the image is {width}x{height}, but {sample.source} says "
         message += f"{sample.size[1]}x{sample.size[0]}, so where its boxes belong is unknown"
         if sample.size == (width, height):
@@ -56,6 +59,9 @@ def _record(
     for box in sample.boxes:
         x0, y0, x1, y1 = box.xyxy
         x0, y0, x1, y1 = x0 * x_scale, y0 * y_scale, x1 * x_scale, y1 * y_scale
+        if x0 > x1 or y0 > y1:
+            findings.count("Boxes whose corners were put in order", sample.source, box.where)
+            (x0, x1), (y0, y1) = sorted((x0, x1)), sorted((y0, y1))
         bbox = [max(x0, 0.0), max(y0, 0.0), min(x1, float(width)), min(y1, float(height))]
         if x1 <= x0 or y1 <= y0:
             findings.count("Boxes dropped for having no width or height", sample.source, box.where)
@@ -83,6 +89,12 @@ def _record(
         "image_id": stem_of(sample.image) if sample.image_id is None else sample.image_id,
         "annotations": annotations,
     }
+
+
+def _lies_on_its_side(path: str) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return False
 
 
 def _with_unique_ids(

@@ -1,6 +1,5 @@
 """COCO: JSON files that list images, categories and boxes as x, y, width, height in pixels."""
 
-import json
 import math
 import os
 import re
@@ -9,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.records import Box, Labels, Sample, extent, flag, number, stated_size
+from denet_d2.data.datasets.parsing import parse_json
+from denet_d2.data.datasets.records import (
+    Box,
+    Labels,
+    Sample,
+    extent,
+    flag,
+    number,
+    numbers,
+    rotated,
+    stated_size,
+)
 from denet_d2.data.datasets.split_names import unnamed_split
 from denet_d2.data.datasets.tree import Tree, folder_of, name_of
 
@@ -29,7 +39,10 @@ class _File:
 
 
 def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
-    paths = [given] if given else tree.files((".json",))
+    # Detectron2's metrics are JSON Lines.
+    paths = (
+        [given] if given else [p for p in tree.files((".json",)) if name_of(p) != "metrics.json"]
+    )
     if any(name_of(path).startswith("instances_") for path in paths):
         paths = [path for path in paths if not name_of(path).startswith(_OTHER_TASKS)]
     files = []
@@ -60,16 +73,18 @@ def _parse(path: str, tree: Tree, must_parse: bool) -> Record | None:
     """The file's content if it holds COCO boxes. Other programs' JSON is no fault."""
     data = Path(path).read_bytes()
     try:
-        content = json.loads(data)
-    except json.JSONDecodeError as error:
+        content = parse_json(data)
+    except (ValueError, RecursionError):
         named = _LABEL_NAME.search(path.removeprefix(tree.root)) or tree.split_of(path)
         if must_parse or named or b"images" in data:
-            raise ValueError(f"the JSON is broken: {error}") from None
+            raise
         return None
     if not isinstance(content, dict) or not isinstance(content.get("annotations"), list):
         return None
+    # Captions and whole-image tags are annotations too.
     located = (
-        isinstance(r, dict) and {"bbox", "category_id"} & {*r} for r in content["annotations"]
+        isinstance(r, dict) and (r.get("bbox") or r.get("segmentation"))
+        for r in content["annotations"]
     )
     return content if any(located) else None
 
@@ -81,9 +96,11 @@ def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _F
         names[key] = "" if category.get("name") is None else str(category["name"]).strip()
         if not names[key]:
             findings.fault(path, "the category has no name", where)
+    info = content.get("info")
+    label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     samples = {}
     for key, (where, image) in _by_id(content, "images", path, findings).items():
-        samples[key] = sample = Sample("", path, image_id=key)
+        samples[key] = sample = Sample("", path, image_id=key, size_ignores_exif=label_studio)
         with findings.reading(path, where):
             sample.image_id = image["id"] if isinstance(image["id"], str) else key
             sample.size = stated_size(image.get("height"), image.get("width"))
@@ -155,8 +172,13 @@ def _find_image(image: Record, path: str, tree: Tree) -> str:
 def _box(annotation: Record, name: str, where: str) -> Box:
     bbox, segmentation = annotation.get("bbox"), annotation.get("segmentation")
     if isinstance(bbox, list) and len(bbox) == 4:
-        x, y, width, height = (number(value, "a bbox value") for value in bbox)
+        x, y, width, height = numbers(bbox, "a bbox value")
         xyxy = x, y, x + width, y + height
+        attributes = annotation.get("attributes")
+        rotation = (attributes if isinstance(attributes, dict) else annotation).get("rotation")
+        # The box of a true outline is around the object already.
+        if rotation and (not segmentation or len({*_polygon_points(segmentation)[::2]}) == 2):
+            xyxy = rotated(xyxy, rotation)
     elif not bbox and (points := _polygon_points(segmentation)):
         xyxy = extent(points)
     else:
@@ -181,7 +203,7 @@ def _polygon_points(segmentation: object) -> list[float]:
     if not isinstance(segmentation, list):
         return []
     polygons = [p for p in segmentation if isinstance(p, list) and len(p) % 2 == 0]
-    return [number(value, "a polygon value") for polygon in polygons for value in polygon]
+    return numbers([value for polygon in polygons for value in polygon], "a polygon value")
 
 
 def _check_repeats(samples: list[Sample], findings: Findings) -> None:

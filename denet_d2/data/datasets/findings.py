@@ -40,6 +40,8 @@ class Findings:
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             self.fault(file, "the text is not UTF-8; save it as UTF-8", f"line {line}")
+        except RecursionError:
+            self.fault(file, "it is nested too deeply to be read", where)
         except (ValueError, OSError) as error:
             self.fault(file, getattr(error, "strerror", None) or str(error), where)
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from denet_d2.data.datasets.checks import to_dicts
+from denet_d2.data.datasets.class_names import join_classes
 from denet_d2.data.datasets.coco import read_coco
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.records import Labels, Sample
-from denet_d2.data.datasets.split_names import SPLIT_ORDER, split_named
-from denet_d2.data.datasets.tree import Tree
+from denet_d2.data.datasets.split_names import SPLIT_ORDER, split_in, split_named
+from denet_d2.data.datasets.tree import Tree, name_of
 from denet_d2.data.datasets.voc import read_voc
 from denet_d2.data.datasets.yolo import read_yolo
 from denet_d2.data.datasets.yolo_config import YAML_SUFFIXES
@@ -23,6 +24,10 @@ _FORMATS = {
     "voc": (read_voc, (".xml",)),
     "yolo": (read_yolo, (*YAML_SUFFIXES, ".txt", ".names", ".labels", ".data")),
 }
+_ARCHIVE_SUFFIXES = (
+    *(".zip", ".7z", ".rar", ".tar", ".tgz", ".tbz2", ".txz"),
+    *(".gz", ".bz2", ".xz", ".zst", ".001"),
+)
 _EXPECTED = (
     "Expected images with COCO JSON files, with a Pascal VOC XML file each, or with a YOLO text "
     "file each and a data.yaml or classes.txt."
@@ -42,15 +47,22 @@ class Dataset:
         return next((s for s in ("train", "trainval") if s in self.splits), next(iter(self.splits)))
 
 
-def load_dataset(path: str | Path) -> Dataset:
-    """Read and check a COCO, Pascal VOC or YOLO dataset, given its folder or annotation file.
+def load_dataset(path: str | Path, *, legacy: bool = False) -> Dataset:
+    """Read and check a dataset, given its folder or annotation file.
 
-    Raises a UserError that lists every fault. Logs each of the dataset's notes as a warning.
+    With `legacy`, the classes, images and splits are those that release 0.4 read, which a run that
+    it began needs. Raises a UserError that lists every fault. Logs each note as a warning.
     """
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    format_name, labels, findings = _read(path)
+    tree = Tree(path, legacy) if path.is_dir() else _tree_around(path, legacy)
+    format_name, labels, findings = _read(path, tree)
+    for folder in tree.outputs:
+        findings.count("Folders left out as the output of training or prediction", folder)
+    for archive in tree.files(_ARCHIVE_SUFFIXES) if path.is_dir() else []:
+        if split_in(name_of(archive)) not in (None, *labels.splits):
+            findings.note(f"{archive} is not read: unpack it to use its split.")
     order = sorted(labels.splits, key=lambda name: (*(name != s for s in SPLIT_ORDER), name))
     labelled = {}
     for name in order:
@@ -61,15 +73,24 @@ def load_dataset(path: str | Path) -> Dataset:
     if "other" in labelled:
         findings.note("Labels that name no split are listed as the split other.")
     _check_units(labelled, findings)
+    if not legacy:
+        samples = {id(sample): sample for split in labelled.values() for sample in split}
+        boxes = [box for sample in samples.values() for box in sample.boxes]
+        labels.classes = join_classes(labels.classes, boxes, findings)
     splits = to_dicts(labelled, labels.classes, findings)
-    findings.raise_faults()
+    findings.raise_faults("" if tree.files(IMAGE_SUFFIXES) else _unpacking_advice(tree))
     notes = findings.log_notes()
     if not any(record["annotations"] for split in splits.values() for record in split):
         raise UserError(" ".join([f"{path} holds no usable box.", *notes]))
     return Dataset(labels.classes, splits, format_name, notes)
 
 
-def _read(path: Path) -> tuple[str, Labels, Findings]:
+def _unpacking_advice(tree: Tree) -> str:
+    archives = [path.removeprefix(tree.root + os.sep) for path in tree.files(_ARCHIVE_SUFFIXES)]
+    return f"Archives are not read: unpack {', '.join(archives[:10])}." if archives else ""
+
+
+def _read(path: Path, tree: Tree) -> tuple[str, Labels, Findings]:
     """Of the formats present, take the one that labels the most images."""
     given = None if path.is_dir() else str(path)
     readers = {
@@ -77,16 +98,14 @@ def _read(path: Path) -> tuple[str, Labels, Findings]:
         for name, (reader, suffixes) in _FORMATS.items()
         if not given or given.lower().endswith(suffixes)
     }
-    if not readers:
-        raise UserError(f"{path} is not a folder or an annotation file. {_EXPECTED}")
-    tree = _tree_around(path) if given else Tree(path)
     found = []
     for name, reader in readers.items():
         findings = Findings(tree.root)
         if labels := reader(tree, findings, given):
             found.append((name, labels, findings))
     if not found:
-        raise UserError(f"{path} holds no labels in a known format. {_EXPECTED}")
+        advice = _unpacking_advice(tree) or _EXPECTED
+        raise UserError(f"{path} holds no labels in a known format. {advice}")
     (name, labels, findings), *others = sorted(found, key=lambda one: -_coverage(one[1]))
     for other, unread, _ in others:
         if count := _coverage(unread):
@@ -103,16 +122,20 @@ def _coverage(labels: Labels) -> int:
     return len({s.image for split in labels.splits.values() for s in split if s.boxes})
 
 
-def _tree_around(file: Path) -> Tree:
+def _tree_around(file: Path, legacy: bool) -> Tree:
     """The nearest folder with images: the file's, its parent, or one more past labels/train."""
-    tree = Tree(file.parent)
+    if file.name.lower().endswith(_ARCHIVE_SUFFIXES):
+        raise UserError(f"{file} is an archive. Unpack it, and give the folder.")
+    if not any(file.name.lower().endswith(suffixes) for _, suffixes in _FORMATS.values()):
+        raise UserError(f"{file} is not a folder or an annotation file. {_EXPECTED}")
+    tree = Tree(file.parent, legacy)
     in_split = split_named(file.parent.name) or split_named(file.parent.parent.name)
     for folder in file.parents[1 : 3 if in_split else 2]:
         if tree.files(IMAGE_SUFFIXES) or len(folder.parts) < 3 or folder == Path.home():
             break
         # A YAML file says itself where its images are.
         if file.suffix.lower() not in YAML_SUFFIXES:
-            tree = Tree(folder)
+            tree = Tree(folder, legacy)
     return tree
 
 

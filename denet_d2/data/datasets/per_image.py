@@ -1,24 +1,35 @@
 """Sorts images into splits for the formats that have one label file per image: VOC and YOLO."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from pathlib import PurePath
 
 from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.parsing import read_lines
 from denet_d2.data.datasets.records import Sample
 from denet_d2.data.datasets.split_names import split_named, unnamed_split
 from denet_d2.data.datasets.tree import Tree, closeness, folder_of, stem_of
 from denet_d2.data.images import IMAGE_SUFFIXES
 
+_YOLO_HOME = re.compile(r"/labels/.*\.txt$", re.IGNORECASE)
 
-def read_lines(path: str) -> list[tuple[str, str]]:
-    """("line n", text) for each line that is neither blank nor a comment."""
-    lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
-    return [
-        (f"line {index}", text)
-        for index, line in enumerate(lines, 1)
-        if (text := line.strip()) and not text.startswith("# ")
-    ]
+
+def find_image(sample: Sample, tree: Tree, findings: Findings) -> str:
+    """The image of a label file. `sample.image` is the name that the file states."""
+    # The file's own name comes first, since the stated one goes stale when files are renamed.
+    stem, near = stem_of(sample.source), folder_of(sample.source)
+    stated = PurePath(sample.image.replace("\\", "/"))
+    image = tree.find(str(stated.parent / (stem + stated.suffix)), near) or tree.find(stem, near)
+    if stated.name and stem not in (stated.name, stated.stem):
+        named = tree.find(sample.image, near)
+        if image and named not in (None, image):
+            what = "Label files paired by their own name although they name another image"
+            findings.count(what, sample.source)
+        image = image or named
+    if image is None:
+        raise ValueError(f"its image {sample.image or stem!r} is missing")
+    return image
 
 
 def loose_lists(tree: Tree) -> list[tuple[str, str]]:
@@ -93,11 +104,25 @@ class SplitBuilder:
                 self.add_images(folders[folder_of(image)], [image], image)
             else:
                 self._findings.count("Images left out for having no label file", image)
-        for images in self._splits.values():
+        for split, images in self._splits.items():
             if not self._labelled.keys().isdisjoint(images):
-                for image in sorted(images.keys() & self._background.keys()):
-                    self._findings.count("Images with no label file, used as background", image)
+                self._settle_unlabelled(split, images)
         return {split: list(images.values()) for split, images in self._splits.items()}
+
+    def _settle_unlabelled(self, split: str, images: dict[str, Sample]) -> None:
+        """Images without a label file are background, unless they are the majority."""
+        unlabelled = sorted(images.keys() & self._background.keys())
+        if 2 * len(unlabelled) > len(images) and not self._tree.legacy:
+            self._findings.note(
+                f"{len(unlabelled):,} of the {len(images):,} images of {split} have no label file, "
+                f"so they are left out as not labelled yet (first: {unlabelled[0]}). To use one as "
+                "background, give it an empty label file."
+            )
+            for image in unlabelled:
+                del images[image]
+        else:
+            for image in unlabelled:
+                self._findings.count("Images with no label file, used as background", image)
 
     def _folder_split(self, path: str) -> str | None:
         return self._tree.split_of(folder_of(path))
@@ -105,7 +130,10 @@ class SplitBuilder:
     def _nearer(self, first: Sample, second: Sample) -> Sample:
         """Of two label files for one image, such as labels/a.txt and labels_old/a.txt."""
         image = first.image
-        ranks = [closeness(folder_of(s.source), folder_of(image)) for s in (first, second)]
+        ranks = [
+            (closeness(folder_of(s.source), folder_of(image)), bool(_YOLO_HOME.search(s.source)))
+            for s in (first, second)
+        ]
         if ranks[0] == ranks[1]:
             message = f"both {first.source} and {second.source} label it; remove one"
             self._findings.fault(image, message)

@@ -8,7 +8,7 @@ objects cost seconds.
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -21,7 +21,13 @@ from denet_d2.errors import UserError
 
 # Hidden files, the litter of macOS and Synology, and masks, which share their photos' names.
 _IGNORED = re.compile(r"\..*|__MACOSX|@eaDir|Segmentation(Class|Object)\w*")
-_RUN_FILES = {"last_checkpoint", "model.safetensors"}
+# What shows a folder to be the output of training or of `denet predict`.
+_OUTPUT_MARKS = (
+    {"denet_run.json"},
+    {"last_checkpoint"},
+    {"config.yaml", "metrics.json"},
+    {"predictions.jsonl"},
+)
 _USUAL_FOLDERS = {"images", "jpegimages", "img", "imgs", "labels", "annotations"}
 _MIRRORS = ({"images", "labels"}, {"images", "annotations"}, {"jpegimages", "annotations"})
 _WORD = re.compile(r"[^\W_]+")
@@ -41,8 +47,12 @@ def stem_of(path: str) -> str:
 
 
 class Tree:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, legacy: bool = False) -> None:
         self.root = str(root)
+        self.legacy = legacy  # see `load_dataset`
+        self.outputs: list[str] = []  # folders that were passed over
+        self._walked: set[Path] = set()  # real folders
+        self._linking: set[Path] = set()  # real folders with a link to a folder at any depth
         self._files: dict[str, list[str]] = {}  # by folder
         self._by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)  # then by folder
         self._splits: dict[str, str | None] = {}  # by folder
@@ -52,8 +62,23 @@ class Tree:
 
     def add(self, folder: Path) -> None:
         """Index a folder too, if it exists and is new."""
-        if folder.is_dir():
-            self._walk(str(folder), _own_split(folder), frozenset())
+        if str(folder) in self._files or not folder.is_dir():
+            return
+        waiting = deque([(folder, _own_split(folder))])
+        while waiting:
+            path, split = waiting.popleft()
+            real = path.resolve()
+            # A folder may have two names, but revisiting one with links could go on for ever.
+            repeated = path != folder and real in self._walked and real in self._linking
+            if repeated or str(path) in self._files:
+                continue
+            self._walked.add(real)
+            children = self._index(path, split, path.relative_to(folder).parts)
+            # Links wait, so that a folder is found where it really is first.
+            if links := [child for child in children if child[0].is_symlink()]:
+                self._linking.update((real, *real.parents))
+            waiting.extend(links)
+            waiting.extendleft(child for child in children[::-1] if not child[0].is_symlink())
 
     def files(self, suffixes: tuple[str, ...], under: str | None = None) -> list[str]:
         return [
@@ -119,29 +144,39 @@ class Tree:
             and found not in map(split_in, hint.split("/"))
         )
 
-    def _walk(self, folder: str, split: str | None, ancestors: frozenset[Path]) -> None:
-        real = Path(folder).resolve()
-        if folder in self._files or real in ancestors:
-            return
+    def _index(
+        self, path: Path, split: str | None, route: tuple[str, ...]
+    ) -> list[tuple[Path, str | None]]:
+        """Index one folder's files, and return its subfolders with their splits."""
+        folder = str(path)
         try:
             entries = [e for e in os.scandir(folder) if not _IGNORED.fullmatch(e.name)]
         except OSError as error:
             raise UserError(f"{folder}: {error.strerror}") from None
-        if ancestors and any(entry.name in _RUN_FILES for entry in entries):
-            return
+        if route and self._is_output({entry.name for entry in entries}, route):
+            self.outputs.append(folder)
+            return []
+        # DirEntry.is_dir raises for a link that leads to itself.
+        subfolders = {e.name for e in entries if (Path(e) if e.is_symlink() else e).is_dir()}
         self._splits[folder] = split
         for name in set(Path(folder.lower()).parts):
             self._by_folder_name[name].append(folder)
-        self._files[folder] = sorted(entry.path for entry in entries if not entry.is_dir())
-        for path in self._files[folder]:
-            self._by_stem[_key(stem_of(path))].setdefault(folder, []).append(path)
+        self._files[folder] = sorted(e.path for e in entries if e.name not in subfolders)
+        for file in self._files[folder]:
+            self._by_stem[_key(stem_of(file))].setdefault(folder, []).append(file)
         if any(self.files_in(folder, IMAGE_SUFFIXES)):
             self._splits_with_images.add(split)
-        children = folder_splits(sorted(entry.name for entry in entries if entry.is_dir()))
+        children = folder_splits(sorted(subfolders))
         # A link from valid to val is one folder, not two.
-        distinct = {(Path(folder, name).resolve(), own): name for name, own in children.items()}
-        for (_, own), name in distinct.items():
-            self._walk(str(Path(folder, name)), own or split, ancestors | {real})
+        distinct = {((path / name).resolve(), own): name for name, own in children.items()}
+        return [(path / name, own or split) for (_, own), name in distinct.items()]
+
+    def _is_output(self, names: set[str], route: tuple[str, ...]) -> bool:
+        """val and images/val are data whatever was put into them, and runs/val is not."""
+        if self.legacy:
+            return bool(names & {"last_checkpoint", "model.safetensors"})
+        is_data = all(split_named(part) or part.lower() in _USUAL_FOLDERS for part in route)
+        return not is_data and any(marks <= names for marks in _OUTPUT_MARKS)
 
 
 @lru_cache(maxsize=4096)

@@ -2,18 +2,27 @@
 
 import os
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
 from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.per_image import SplitBuilder, loose_lists, read_lines
-from denet_d2.data.datasets.records import Box, Labels, Sample, extent, number
+from denet_d2.data.datasets.parsing import read_lines
+from denet_d2.data.datasets.per_image import SplitBuilder, loose_lists
+from denet_d2.data.datasets.records import Box, Labels, Sample, centred, extent, number, numbers
 from denet_d2.data.datasets.split_names import split_named
 from denet_d2.data.datasets.tree import Tree, closeness, folder_of, stem_of
-from denet_d2.data.datasets.yolo_config import Config, names_files, read_config, read_names
+from denet_d2.data.datasets.yolo_config import (
+    Config,
+    names_files,
+    numbered_differently,
+    read_config,
+    read_names,
+)
 from denet_d2.data.images import IMAGE_SUFFIXES
 
 _LABEL_ROW = re.compile(rb"\W*\d[\d.]*([ \t,;]+-?[\d.][\d.eE+-]*){4}")
+_FRACTIONS = re.compile(rb"\W*\d[\d.]*([ \t]+-?([01]?[.,][\d.eE+-]+|[01])(?!\S)){4}")
 _PREDICTIONS = re.compile(r"/runs/(detect|segment|pose|obb|train|val|predict)/")
 # A box may stick out of its image, but a coordinate this large is not a fraction.
 _PIXELS_FROM = 2
@@ -30,11 +39,13 @@ def read_yolo(tree: Tree, findings: Findings, given: str | None) -> Labels | Non
         return None
     if given in name_paths:
         name_paths = [given]
-    classes = _read_boxes(samples, config, name_paths, findings)
+    classes = _read_boxes(samples, config, name_paths, findings, tree.legacy)
     builder = SplitBuilder(samples, tree, findings)
     for split, path in [(split, str(entry)) for split, entry in entries] or loose_lists(tree):
         if Path(path).is_dir():
             builder.add_images(split, tree.files(IMAGE_SUFFIXES, under=path), path)
+        elif path.lower().endswith(IMAGE_SUFFIXES):
+            builder.add_images(split, [path], path)
         else:
             builder.add_list(split, path, tree.find)
     return Labels(classes, builder.finish(unlabelled_is_background=True))
@@ -46,7 +57,9 @@ def _index_entry(entry: Path, tree: Tree, findings: Findings) -> set[str]:
     Returns the folders that belong to its dataset, as prefixes: a project may hold several.
     """
     folders = {str(entry)}
-    if entry.is_file():
+    if entry.suffix.lower() in IMAGE_SUFFIXES and entry.is_file():
+        folders = {str(entry.parent)}
+    elif entry.is_file():
         with findings.reading(str(entry)):
             names = (name for _, name in read_lines(str(entry)))
             images = (os.path.normpath(entry.parent / name) for name in names)
@@ -63,7 +76,7 @@ def _label_files(
     tree: Tree, findings: Findings, others: set[str], scope: tuple[str, ...]
 ) -> list[Sample]:
     """The text files that are named after an image. One that has rows but no image is a fault."""
-    samples = []
+    samples, orphans = [], []
     for path in tree.files((".txt",)):
         if path in others:
             continue
@@ -76,8 +89,26 @@ def _label_files(
             elif image := tree.find(stem_of(path), folder_of(path)):
                 samples.append(Sample(image, path, normalised=True))
             elif _has_rows(path):
-                raise ValueError(f"its image is missing: none is called {stem_of(path)!r}")
-    return samples
+                orphans.append(path)
+    originals = _folders_of_originals(samples, tree, findings)
+    for path in orphans:
+        if folder_of(path) not in originals:
+            findings.fault(path, f"its image is missing: none is called {stem_of(path)!r}")
+    return [sample for sample in samples if folder_of(sample.source) not in originals]
+
+
+def _folders_of_originals(samples: list[Sample], tree: Tree, findings: Findings) -> set[str]:
+    """Where text files of another format, with no YOLO row, lie beside their conversion."""
+    files_per_image = Counter(sample.image for sample in samples)
+    originals = set()
+    for folder in sorted({folder_of(s.source) for s in samples if files_per_image[s.image] > 1}):
+        with findings.reading(folder):
+            texts = (Path(path).read_bytes() for path in tree.files_in(folder, (".txt",)))
+            is_labels = "labels" in Path(folder.removeprefix(tree.root).lower()).parts
+            if not is_labels and not any(map(_FRACTIONS.match, texts)):
+                findings.count("Folders whose text files are left out as not YOLO", folder)
+                originals.add(folder)
+    return originals
 
 
 def _has_rows(path: str) -> bool:
@@ -85,7 +116,11 @@ def _has_rows(path: str) -> bool:
 
 
 def _read_boxes(
-    samples: list[Sample], config: Config | None, name_paths: list[str], findings: Findings
+    samples: list[Sample],
+    config: Config | None,
+    name_paths: list[str],
+    findings: Findings,
+    legacy: bool,
 ) -> list[str]:
     """Fill in the samples' boxes, and return the class names."""
     declared = config.names if config else {}
@@ -99,9 +134,8 @@ def _read_boxes(
         path = max(name_paths, key=lambda path: closeness(folder_of(path), folder))
         names = {}
         with findings.reading(path):
-            names = read_names(path)
-        numbers = {name: index for index, name in declared.items()}
-        if config and any(numbers.get(name, index) != index for index, name in names.items()):
+            names = read_names(path, legacy)
+        if config and numbered_differently(names, declared):
             findings.fault(path, f"it numbers the classes differently from {config.path}")
         classes.update(dict.fromkeys((declared or names).values()))
         return declared or names
@@ -123,25 +157,28 @@ def _read_boxes(
                         fields = fields[:5]
                     sample.boxes.append(_box(fields, names, where))
                     if len(fields) > 5:
-                        long_rows.append((len(fields), _fits_keypoints(fields), sample.source))
-    lengths = {length if fits else 0 for length, fits, _ in long_rows}
-    if (
-        len(lengths) == 1
-        and 0 not in lengths
-        and len(long_rows) == sum(len(s.boxes) for s in samples)
-    ):
+                        long_rows.append((fields, sample.source))
+    all_long = len(long_rows) == sum(len(sample.boxes) for sample in samples)
+    if all_long and _look_like_keypoints([fields for fields, _ in long_rows]):
         message = "its rows may be polygons, or boxes with keypoints; for keypoints, add kpt_shape"
-        findings.fault(long_rows[0][2], f"{message} to a data.yaml")
+        findings.fault(long_rows[0][1], f"{message} to a data.yaml")
     return list(classes)
 
 
-def _fits_keypoints(fields: list[str]) -> bool:
-    """Whether the later points lie in the box of the first four values, or are absent (0, 0)."""
-    x, y, width, height, *points = map(float, fields[1:])
-    return all(
-        px == py == 0 or (abs(px - x) <= width / 2 and abs(py - y) <= height / 2)
-        for px, py in zip(points[::2], points[1::2], strict=True)
-    )
+def _look_like_keypoints(rows: list[list[str]]) -> bool:
+    """Whether each row's later points are absent (0, 0) or in the box of its first four values.
+
+    So do those of a small polygon. But then its second point, the supposed size, does too.
+    """
+    telling = False
+    for fields in rows:
+        x, y, width, height, *rest = numbers(fields[1:], "a coordinate")
+        points = [(width, height), *zip(rest[::2], rest[1::2], strict=True)]
+        inside = [abs(px - x) <= width / 2 and abs(py - y) <= height / 2 for px, py in points]
+        if not all(fits or p == (0, 0) for fits, p in zip(inside[1:], points[1:], strict=True)):
+            return False
+        telling |= not all(inside)
+    return telling and len(set(map(len, rows))) == 1
 
 
 def _box(fields: list[str], names: dict[int, str], where: str) -> Box:
@@ -154,15 +191,10 @@ def _box(fields: list[str], names: dict[int, str], where: str) -> Box:
     if index not in names:
         known = f"{min(names)} to {max(names)}"
         raise ValueError(f"class {fields[0]} has no name: the classes are numbered {known}")
-    values = [number(field, "a coordinate") for field in fields[1:]]
+    values = numbers(fields[1:], "a coordinate")
     if max(values) >= _PIXELS_FROM:
         raise ValueError(
             f"{max(values):g} looks like pixels, but YOLO coordinates are fractions of the "
             "image's width and height, from 0 to 1"
         )
-    if len(values) > 4:
-        return Box(names[int(index)], extent(values), where)
-    x, y, width, height = values
-    return Box(
-        names[int(index)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2), where
-    )
+    return Box(names[int(index)], extent(values) if len(values) > 4 else centred(*values), where)

@@ -9,12 +9,15 @@ from typing import Any
 import yaml
 
 from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.per_image import read_lines
+from denet_d2.data.datasets.parsing import parse_json, read_lines
+from denet_d2.data.datasets.records import number
 from denet_d2.data.datasets.split_names import split_in, split_named
-from denet_d2.data.datasets.tree import Tree, name_of, stem_of
+from denet_d2.data.datasets.tree import Tree, folder_of, name_of, stem_of
+from denet_d2.data.images import IMAGE_SUFFIXES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAMES_FILE = re.compile(r"_?(classes|labels|class_?names)\.txt|.*\.(names|labels)", re.IGNORECASE)
+_NOTES_FILE = "notes.json"  # Label Studio's
 _NULLS = ("", "~", "null", "None")
 
 
@@ -22,7 +25,7 @@ _NULLS = ("", "~", "null", "None")
 class Config:
     path: str
     names: dict[int, str] = field(default_factory=dict)
-    entries: list[tuple[str, Path]] = field(default_factory=list)  # split, folder or list file
+    entries: list[tuple[str, Path]] = field(default_factory=list)  # split; folder, list or image
     has_keypoints: bool = False
 
 
@@ -30,10 +33,10 @@ class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that classes called no, 010 or 1.50 keep their names."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen: dict[str, str] = {}
+        seen: dict[str, yaml.Node] = {}
         for key, value in node.value:
-            text = yaml.serialize(value)
-            if seen.setdefault(str(key.value), text) != text:
+            first = seen.setdefault(self.construct_scalar(key), value)
+            if first is not value and yaml.serialize(first) != yaml.serialize(value):
                 raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
         return super().construct_mapping(node, deep)
 
@@ -67,10 +70,42 @@ def read_config(tree: Tree, findings: Findings, given: str | None) -> Config | N
 
 def names_files(tree: Tree) -> list[str]:
     paths = tree.files((".txt", ".names", ".labels"))
-    return [path for path in paths if _NAMES_FILE.fullmatch(name_of(path))]
+    lists = [path for path in paths if _NAMES_FILE.fullmatch(name_of(path))]
+    return lists or ([] if tree.legacy else tree.files((os.sep + _NOTES_FILE,)))
 
 
-def read_names(path: str) -> dict[int, str]:
+def read_names(path: str, legacy: bool) -> dict[int, str]:
+    """The class of each number. Label Studio's rows use the ids in the notes beside its list."""
+    noted = {} if legacy else _noted_names(Path(folder_of(path), _NOTES_FILE))
+    if name_of(path) == _NOTES_FILE:
+        return noted
+    listed = _listed_names(path)
+    if noted and {*noted.values()} == {*listed.values()}:
+        return noted
+    if numbered_differently(listed, noted):
+        raise ValueError(f"its classes and their numbers differ from {_NOTES_FILE}; remove one")
+    return listed
+
+
+def numbered_differently(first: dict[int, str], second: dict[int, str]) -> bool:
+    numbers = {name: index for index, name in second.items()}
+    return any(numbers.get(name, index) != index for index, name in first.items())
+
+
+def _noted_names(path: Path) -> dict[int, str]:
+    if not path.is_file() or b"categories" not in (data := path.read_bytes()):
+        return {}
+    try:
+        categories = parse_json(data)["categories"]
+        names = {int(number(c["id"], "an id")): str(c["name"]).strip() for c in categories}
+    except (KeyError, TypeError):  # another program's notes
+        return {}
+    except ValueError as error:
+        raise ValueError(f"{_NOTES_FILE}: {error}") from None
+    return dict(sorted(names.items()))
+
+
+def _listed_names(path: str) -> dict[int, str]:
     """A file with one class name a line."""
     names = {}
     for index, (where, name) in enumerate(read_lines(path)):
@@ -99,21 +134,30 @@ def _names(content: dict[str, Any]) -> dict[int, str]:
         key.isdecimal() and isinstance(name, str) and name.strip() for key, name in names.items()
     ):
         raise ValueError("names must be a list such as [cat, dog], or rows such as 0: cat")
-    if names and content.get("nc", str(len(names))) not in (str(len(names)), f"{len(names)}.0"):
+    if names and "nc" in content and number(_text(content["nc"], "nc"), "nc") != len(names):
         raise ValueError(f"nc is {content['nc']}, but there are {len(names)} names")
     return dict(sorted((int(key), name.strip()) for key, name in names.items()))
 
 
 def _entries(content: dict[str, Any], file: Path, findings: Findings) -> list[tuple[str, Path]]:
-    entries = []
+    entries, root = [], _text(content.get("path", ""), "path")
     for key, value in content.items():
         if split := split_named(key):
             for entry in value if isinstance(value, list) else [value]:
-                if found := _locate(str(entry), str(content.get("path", "")), file.parent):
+                if found := _locate(_text(entry, key), root, file.parent):
                     entries.append((split, found))
+                elif entry.lower().endswith(IMAGE_SUFFIXES):
+                    findings.fault(str(file), f"the image {entry!r} is missing", key)
                 else:
                     findings.note(f"{file} gives {key} as {entry!r}, which does not exist.")
     return entries
+
+
+def _text(value: object, key: str) -> str:
+    # Never str(value): aliases let a few lines stand for gigabytes of nested lists.
+    if not isinstance(value, str):
+        raise ValueError(f"{key} holds a list or a mapping where a single value belongs")
+    return value
 
 
 def _locate(entry: str, root: str, home: Path) -> Path | None:

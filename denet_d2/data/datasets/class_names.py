@@ -1,0 +1,44 @@
+"""Which spellings are one class."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.records import Box
+
+
+def same_classes(names: Iterable[str]) -> list[list[str]]:
+    """The distinct `names`, grouped where they differ only in case, spacing or Unicode form.
+
+    Names that differ only in a last, lone letter (a and A, sign_b and sign_B) stay apart.
+    """
+    groups = defaultdict(list)
+    for name in dict.fromkeys(names):
+        groups[_plain(name).lower()].append(name)
+    result = []
+    for key, group in groups.items():
+        is_letter = not key[-2:-1].isalpha() and len({_plain(name)[:-1] for name in group}) == 1
+        lasts = defaultdict(list)
+        for name in group:
+            lasts[_plain(name)[-1:] if is_letter else ""].append(name)
+        result += lasts.values()
+    return result
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def join_classes(classes: list[str], boxes: list[Box], findings: Findings) -> list[str]:
+    """Give the `boxes` of each class its commonest spelling, and return the classes left."""
+    uses = Counter(box.name for box in boxes)
+    kept = {}
+    for group in same_classes(classes):
+        name = max(group, key=uses.__getitem__)
+        kept |= dict.fromkeys(group, name)
+        if len(group) > 1:
+            findings.note(f"The classes {' and '.join(map(repr, group))} are joined as {name!r}.")
+    for box in boxes:
+        box.name = kept[box.name]
+    return [name for name in dict.fromkeys(classes) if kept[name] == name]
