@@ -1,15 +1,17 @@
-"""Which library decodes which file. The file's content decides, not its name."""
+"""Which library decodes which file. The file's content decides, not its name.
+
+The libraries for rarer formats are imported on first use.
+"""
 
 import re
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import imagecodecs
 import numpy as np
-import tifffile
 from PIL import (
     BmpImagePlugin,
     ExifTags,
+    GifImagePlugin,
     Image,
     Jpeg2KImagePlugin,
     JpegImagePlugin,
@@ -19,15 +21,16 @@ from PIL import (
 )
 
 from ..errors import UserError
-from . import tiff
 
 MAX_PIXELS = 256_000_000
 
+_TIFF = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"  # the last two are BigTIFF's
 # Image.open applies Pillow's pixel limit, which turns away 200-megapixel phone photos and can be
 # changed only for the whole process. These classes do not.
 _PILLOW_FORMATS = {
     rb"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
     rb"\x89PNG": PngImagePlugin.PngImageFile,
+    rb"GIF8": GifImagePlugin.GifImageFile,
     rb"BM": BmpImagePlugin.BmpImageFile,
     rb"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
     rb"P[1-6f]": PpmImagePlugin.PpmImageFile,
@@ -60,19 +63,27 @@ def _check_size(pixels: int) -> None:
 
 
 def page_count(path: str | Path) -> int:
-    return len(tiff.list_pages(path)) if _signature(path).startswith(tiff.SIGNATURES) else 1
+    if not _signature(path).startswith(_TIFF):
+        return 1
+    from . import tiff
+
+    return len(tiff.list_pages(path))
 
 
 def is_deep(path: str | Path) -> bool:
     """Whether `decode` gives more than 8 bits, from the header alone."""
     signature = _signature(path)
-    if signature.startswith(tiff.SIGNATURES):
-        with tifffile.TiffFile(path) as file:
-            return tiff.is_deep(file.pages[tiff.list_pages(path)[0][0]].aspage())
+    if signature.startswith(_TIFF):
+        from . import tiff
+
+        with tiff.open_page(path, 0) as (page, _):
+            return tiff.is_deep(page)
+    if signature.startswith(b"\x89PNG"):
+        return _is_deep_png(signature)
     if signature[4:8] == b"ftyp":  # 10-bit photos are meant for the eye, and are read at 8 bits
         return False
     with Path(path).open("rb") as stream:
-        return _is_deep_png(signature) or _has_deep_mode(_open(stream, signature))
+        return _has_deep_mode(_open(stream, signature))
 
 
 def decode(
@@ -84,7 +95,7 @@ def decode(
     with Path(path).open("rb") as file:
         signature = file.read(32)
         file.seek(0)
-        if signature.startswith(tiff.SIGNATURES):
+        if signature.startswith(_TIFF):
             return _decode_tiff(path, page, as_stored)
         if _is_avif(signature):
             return _decode_avif(file.read())
@@ -95,6 +106,8 @@ def decode(
             image.draft(None, (long_side, 1) if width >= height else (1, long_side))
         pixels, _, orientation = from_pillow(image)
         if _is_deep_png(signature) and not _has_deep_mode(image):
+            import imagecodecs
+
             # Pillow keeps only the high byte of colours, which leaves 12-bit data black.
             bands = imagecodecs.png_decode(Path(path).read_bytes())
             pixels = bands[..., :3] if bands.shape[2] > 2 else bands[..., 0]
@@ -130,9 +143,9 @@ def _open(file: BinaryIO, signature: bytes) -> Image.Image:
 
 
 def _decode_tiff(path: str | Path, number: int, as_stored: bool) -> Decoded:
-    index, plane = tiff.list_pages(path)[number]
-    with tifffile.TiffFile(path) as file:
-        page = file.pages[index].aspage()
+    from . import tiff
+
+    with tiff.open_page(path, number) as (page, plane):
         _check_size(max(page.imagewidth * page.imagelength, page.size // 4))  # bands count too
         pixels = tiff.decode(page, plane, as_stored)
         size = pixels.size if isinstance(pixels, Image.Image) else pixels.shape[1::-1]
@@ -141,9 +154,11 @@ def _decode_tiff(path: str | Path, number: int, as_stored: bool) -> Decoded:
 
 def _decode_avif(content: bytes) -> Decoded:
     """conda-forge's Pillow has no AVIF codec, and imagecodecs reads only the pixels."""
+    import imagecodecs
+
+    header = content.partition(b"mdat")[0]
 
     def box(size: int, name: bytes) -> bytes:
-        header = content.partition(b"mdat")[0]
         return header.partition(size.to_bytes(4) + name)[2][: size - 8]
 
     extent = box(20, b"ispe")

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ..errors import unwrap
 from .file_cache import cached
@@ -43,9 +41,18 @@ def variants(paths: Sequence[str]) -> list[list[int]]:
 
 def merge(groups: Iterable[list[int]], count: int) -> list[list[int]]:
     """Join the groups that share an index. Each index below `count` is in one of the results."""
-    links = np.array([(group[0], index) for group in groups for index in group]).T
-    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
-    return same_key(connected_components(graph, directed=False)[1].tolist())
+    parents = list(range(count))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for first, *others in groups:
+        for index in others:
+            parents[root(index)] = root(first)
+    return same_key(map(root, range(count)))
 
 
 def videos(paths: Sequence[str]) -> list[list[int]]:

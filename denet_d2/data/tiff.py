@@ -1,5 +1,7 @@
 """The pages of a TIFF file, whatever their depth, bands and layout."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,7 +12,6 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from .file_cache import stamp
 
-SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"  # the last two are BigTIFF's
 _GDAL_NODATA, _ORIENTATION = 42113, 274
 _PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE
 
@@ -31,6 +32,14 @@ def _list_pages(path: str | Path, _stamp: str) -> list[tuple[int, int]]:
     if pages[0].is_tiled and all(page.imagewidth < pages[0].imagewidth for page in pages[1:]):
         pages = pages[:1]
     return [(page.index, plane) for page in pages for plane in range(page.imagedepth)]
+
+
+@contextmanager
+def open_page(path: str | Path, number: int) -> Iterator[tuple[tifffile.TiffPage, int]]:
+    """The directory and plane of one of `list_pages`."""
+    index, plane = list_pages(path)[number]
+    with tifffile.TiffFile(path) as file:
+        yield file.pages[index].aspage(), plane
 
 
 def orientation_of(page: tifffile.TiffPage) -> int:
@@ -89,7 +98,8 @@ def decode(page: tifffile.TiffPage, plane: int, as_stored: bool) -> Image.Image 
     if as_stored:
         return pixels
     values = 2**page.bitspersample - 1 - pixels if inverted else pixels
-    if _GDAL_NODATA in page.tags:
-        floats = np.result_type(pixels.dtype, np.float32)
-        values = np.where(pixels == page.nodata, floats.type(np.nan), values)
+    # page.nodata is 0 where the tag does not fit the type.
+    if nodata := page.tags.valueof(_GDAL_NODATA):
+        missing = pixels == float(nodata.replace(",", "."))
+        values = np.where(missing, np.float32("nan"), values)
     return values

@@ -15,6 +15,7 @@ from detectron2.utils import comm
 
 from ..data.labels import Record, boxes_and_classes, valid_polygons
 from ..files import staging
+from .per_class import evaluate_per_class
 
 
 def _shapes(annotation: Record) -> Record:
@@ -65,7 +66,8 @@ def to_coco(records: Sequence[Record], classes: list[str], shapes: bool) -> Reco
 
 
 class CocoMetrics(COCOEvaluator):
-    """Detectron2's COCOEvaluator, without its cache of labels and its trouble with ids."""
+    """Detectron2's COCOEvaluator, without its cache of labels, its trouble with ids, and its
+    table of every image by every class."""
 
     def __init__(
         self,
@@ -103,13 +105,21 @@ class CocoMetrics(COCOEvaluator):
             return super().evaluate(img_ids)
 
     def _tasks_from_predictions(self, predictions: list[Record]) -> list[str]:
-        """Of the tasks that the model does, those that every object is labelled for."""
-        objects = self._coco_api.dataset.get("annotations", [])
-        fields = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
-        tasks = super()._tasks_from_predictions(predictions)
-        return [task for task in tasks if all(a.get(fields[task]) for a in objects)]
+        return []  # so Detectron2 only maps the category ids back, and writes its file
 
-    def _derive_coco_results(self, coco_eval: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
-        results = super()._derive_coco_results(coco_eval, *args, **kwargs)
-        # Detecting nothing scores 0, not NaN.
-        return results if coco_eval is not None else dict.fromkeys(results, 0.0)
+    def _eval_predictions(self, predictions: list[Record], img_ids: Any = None) -> None:
+        super()._eval_predictions(predictions, img_ids)
+        if not self._do_evaluation:
+            return
+        found = [detection for image in predictions for detection in image["instances"]]
+        truth, classes = self._coco_api, self._metadata.get("thing_classes")
+        # Of the tasks that the model does, those that every object is labelled for.
+        for task in super()._tasks_from_predictions(found):
+            field = "segmentation" if task == "segm" else task
+            if not all(annotation.get(field) for annotation in truth.dataset["annotations"]):
+                continue
+            if found:
+                scored = evaluate_per_class(truth, found, task, self._kpt_oks_sigmas, img_ids)
+                self._results[task] = self._derive_coco_results(scored, task, classes)
+            else:  # Detecting nothing scores 0, not NaN.
+                self._results[task] = dict.fromkeys(self._derive_coco_results(None, task), 0.0)

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from PIL import Image
 
 from denet_d2.data import file_cache, load_dataset
 from denet_d2.data.datasets import image_check
@@ -24,3 +25,21 @@ def test_only_changed_images_are_decoded_again(shapes, tmp_path, monkeypatch):
         with pytest.raises(UserError, match="train0003"):
             load_dataset(data)
     assert decoded[35:] == [str(image)] * 2
+
+
+def test_an_unusable_cache_costs_only_time(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(file_cache, "MIN_SECONDS", 0)
+    splits = load_dataset(shapes).splits
+    (cache,) = tmp_path.rglob("*.sqlite")
+    cache.write_text("damaged" * 100)
+    assert load_dataset(shapes).splits == splits
+
+
+def test_pages_that_are_not_read_are_noted(shapes, tmp_path):
+    photo = shutil.copytree(shapes, tmp_path / "data") / "train/images/train0003.jpg"
+    with Image.open(photo) as image:
+        image.save(photo.with_suffix(".tif"), save_all=True, append_images=[image])
+    photo.unlink()
+    (note,) = load_dataset(tmp_path / "data").notes
+    assert "several pages" in note and "train0003.tif" in note

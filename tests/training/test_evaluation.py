@@ -1,4 +1,6 @@
 import json
+import tracemalloc
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from denet_d2.data.labels import boxes_and_classes
 from denet_d2.evaluation import CocoMetrics, evaluate_datasets
 from denet_d2.evaluation.coverage import CoverageEvaluator
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
+from denet_d2.evaluation.per_class import evaluate_per_class
 from denet_d2.evaluation.scoring import score
 from denet_d2.modeling import DeNet
 from denet_d2.modeling.build import build_detector
@@ -125,6 +128,65 @@ def test_scores_agree_with_pycocotools_on_a_real_file(real_data):
     reference.evaluate(), reference.accumulate(), reference.summarize()
     metrics = score(records, found, dataset.classes).metrics
     assert list(metrics.values()) == pytest.approx(100 * reference.stats[:6], abs=0.01)
+
+
+@pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
+@pytest.mark.parametrize("image_ids", [None, [9, 2, 5, 3]])
+def test_scoring_each_class_apart_gives_the_results_of_pycocotools(task, image_ids):
+    """With crowds, tied scores, over 100 detections, and classes with no object or no detection."""
+    rng, objects, found = np.random.default_rng(0), [], []
+
+    def shapes(box):
+        x, y, w, h = box.tolist()
+        points = np.column_stack([np.linspace(box[:2], box[:2] + box[2:], 17), np.full(17, 2)])
+        triangle = [[x, y, x + w, y, x, y + h]]
+        return {
+            "bbox": [x, y, w, h],
+            "keypoints": points.ravel().tolist(),
+            "segmentation": triangle,
+        }
+
+    for number in range(1, 61):
+        box, image, category = rng.uniform(12, 150, 4), number % 10, int(rng.integers(5))
+        objects.append(
+            {"id": number, "image_id": image, "category_id": category, "area": box[2] * box[3]}
+            | {"iscrowd": int(number % 9 == 0), "num_keypoints": 17, **shapes(box)}
+        )
+        for _ in range(130 if number == 2 else 3):
+            guess = max(category, 1) if rng.random() < 0.9 else int(rng.integers(1, 6))
+            result = {"image_id": image, "category_id": guess, "score": round(rng.random(), 1)}
+            found.append(result | shapes(box + rng.normal(0, 3, 4)))
+    truth = COCO()
+    truth.dataset = {
+        "images": [{"id": n, "height": 300, "width": 300} for n in range(11)],
+        "categories": [{"id": n} for n in range(7)],
+        "annotations": objects,
+    }
+    truth.createIndex()
+    for result in found:
+        result["segmentation"] = truth.annToRLE(result)
+    results = deepcopy(found)
+    if task == "segm":
+        results = [{k: v for k, v in result.items() if k != "bbox"} for result in results]
+    reference = COCOeval(deepcopy(truth), truth.loadRes(results), task)
+    reference.params.imgIds = image_ids or reference.params.imgIds
+    reference.evaluate(), reference.accumulate(), reference.summarize()
+    ours = evaluate_per_class(truth, found, task, image_ids=image_ids)
+    assert reference.stats[0] > 0.05
+    np.testing.assert_allclose(ours.stats, reference.stats, atol=1e-12)
+    expected = reference.eval["precision"].mean(1, keepdims=True)
+    np.testing.assert_allclose(ours.eval["precision"], expected, atol=1e-12)
+
+
+def test_memory_does_not_grow_with_images_times_classes():
+    records = [record_with(([0, 0, 9, 9], n % 20, {})) | {"image_id": n} for n in range(200)]
+    found, classes = list(map(truth_of, records)), [str(n) for n in range(1200)]
+    tracemalloc.start()
+    try:
+        assert score(records, found, classes).ap == pytest.approx(100)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_registered_file_with_annotation_id_0_scores_100(tmp_path):
