@@ -121,6 +121,10 @@ def test_label_studio_rows_use_the_ids_in_its_notes(tmp_path):
     assert "differ from notes.json" in message(tmp_path)
     listed.unlink()
     assert scenes(load_dataset(tmp_path)) == {"train": TRAIN}
+    write(listed, "\n".join(sorted(CLASSES)))
+    for damaged in ("", '{"categories": [{"id": 0}]}'):
+        write(tmp_path / "notes.json", damaged)
+        assert "in notes.json" in message(tmp_path)
 
 
 def test_per_class_lists_give_the_splits_when_nothing_else_does(tmp_path):

@@ -83,7 +83,9 @@ def read_names(path: str, legacy: bool) -> dict[int, str]:
     if noted and {*noted.values()} == {*listed.values()}:
         return noted
     if numbered_differently(listed, noted):
-        raise ValueError(f"its classes and their numbers differ from {_NOTES_FILE}; remove one")
+        raise ValueError(
+            f"its names differ from {_NOTES_FILE}, which numbers them; make them agree"
+        )
     return listed
 
 
@@ -93,15 +95,16 @@ def numbered_differently(first: dict[int, str], second: dict[int, str]) -> bool:
 
 
 def _noted_names(path: Path) -> dict[int, str]:
-    if not path.is_file() or b"categories" not in (data := path.read_bytes()):
+    if not path.is_file():
         return {}
     try:
-        categories = parse_json(data)["categories"]
+        content = parse_json(path.read_bytes())
+        categories = content.get("categories", []) if isinstance(content, dict) else []
         names = {int(number(c["id"], "an id")): str(c["name"]).strip() for c in categories}
-    except (KeyError, TypeError):  # another program's notes
-        return {}
+    except (KeyError, TypeError):
+        raise ValueError(f"in {_NOTES_FILE}, each category needs an id and a name") from None
     except ValueError as error:
-        raise ValueError(f"{_NOTES_FILE}: {error}") from None
+        raise ValueError(f"in {_NOTES_FILE}, {error}") from None
     return dict(sorted(names.items()))
 
 
