@@ -1,8 +1,10 @@
 """Writes small datasets. A scene maps an image's stem to its boxes: (class, x0, y0, x1, y1)."""
 
+import csv
+import io
 import json
 from pathlib import Path
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 import pytest
@@ -104,7 +106,61 @@ def standard_yolo(root, splits=BOTH, classes=CLASSES):
     write(root / "data.yaml", yaml.safe_dump(config))
 
 
-STANDARD = {"coco": standard_coco, "voc": standard_voc, "yolo": standard_yolo}
+def labelme(path, shapes):
+    content = {"shapes": shapes, "imagePath": f"{path.stem}.jpg", "imageData": None}
+    return write(path, json.dumps(content | {"imageHeight": HEIGHT, "imageWidth": WIDTH}))
+
+
+def standard_labelme(root, splits=BOTH, classes=CLASSES):
+    for split, scene in splits.items():
+        images(root / split, scene)
+        for stem, boxes in scene.items():
+            shapes = [
+                {"label": name, "shape_type": "rectangle", "points": [box[:2], box[2:]]}
+                for name, *box in boxes
+            ]
+            labelme(root / split / f"{stem}.json", shapes)
+
+
+def cvat(root, body, meta=""):
+    return write(root / "annotations.xml", f"<annotations><meta>{meta}</meta>{body}</annotations>")
+
+
+def standard_cvat(root, splits=BOTH, classes=CLASSES):
+    body = ""
+    for split, scene in splits.items():
+        images(root / "images" / split, scene)
+        for stem, boxes in scene.items():
+            size = f'width="{WIDTH}" height="{HEIGHT}"'
+            body += f'<image name={quoteattr(stem + ".jpg")} subset="{split}" {size}>'
+            for name, x0, y0, x1, y1 in boxes:
+                body += (
+                    f'<box label={quoteattr(name)} xtl="{x0}" ytl="{y0}" xbr="{x1}" ybr="{y1}"/>'
+                )
+            body += "</image>\n"
+    labels = "".join(f"<label><name>{escape(name)}</name></label>" for name in classes)
+    cvat(root, body, f"<project><labels>{labels}</labels></project>")
+
+
+def standard_csv(root, splits=BOTH, classes=CLASSES):
+    for split, scene in splits.items():
+        images(root / split, scene)
+        rows = [(f"{stem}.jpg", *box) for stem, boxes in scene.items() for box in boxes or [()]]
+        header = ("filename", "class", "xmin", "ymin", "xmax", "ymax")
+        csv.writer(text := io.StringIO(), delimiter=";", lineterminator="\n").writerows(
+            [header, *rows]
+        )
+        write(root / f"{split}.csv", text.getvalue())
+
+
+STANDARD = {
+    "coco": standard_coco,
+    "voc": standard_voc,
+    "yolo": standard_yolo,
+    "labelme": standard_labelme,
+    "cvat": standard_cvat,
+    "csv": standard_csv,
+}
 
 
 def message(path, **options):

@@ -31,6 +31,16 @@ every_format = pytest.mark.parametrize("form", STANDARD)
         ("voc", XML, "bndbox", "polygon", "object 1: an object needs one <bndbox>"),
         ("voc", XML, "<width>96", "<width>48", "says 48x64"),
         ("voc", "ImageSets/Main/train.txt", "b", "gone", "line 2: the image 'gone' is missing"),
+        ("labelme", "train/a.json", '"label": "disc", ', "", "shapes[1]: label is missing"),
+        ("labelme", "train/a.json", "[8, 12]", "[8]", "shapes[0]: points must be"),
+        ("labelme", "train/a.json", "}]", "", "JSON is broken"),
+        ("cvat", "annotations.xml", 'xtl="8"', "", "'a.jpg', shape 1: xtl is missing"),
+        ("cvat", "annotations.xml", "</annotations>", "", "XML is broken"),
+        ("csv", "train.csv", ";8;", ";;", "line 2: xmin is missing"),
+        ("csv", "train.csv", "block", "", "line 2: the class is missing"),
+        ("csv", "train.csv", ";8;", ";8;5;", "line 2: it has 7 cells"),
+        ("csv", "train.csv", "class", "species", "rename or remove species"),
+        ("csv", "train.csv", "xmin", "west", "no box is known among the columns"),
         ("yolo", TXT, "\n2 ", "\n3 ", "line 2: class 3"),
         ("yolo", TXT, "\n2 ", "\n-1 ", "line 2: class -1"),
         ("yolo", TXT, "1 0.25 ", "1 24 ", "line 1: 24 looks like pixels"),
@@ -60,7 +70,7 @@ def test_all_faults_come_at_once(form, tmp_path):
         assert words in text
 
 
-@pytest.mark.parametrize("form", ["coco", "yolo"])
+@pytest.mark.parametrize("form", ["coco", "yolo", "labelme", "cvat", "csv"])
 def test_another_split_does_not_stand_in_for_a_missing_image(form, tmp_path):
     STANDARD[form](tmp_path, {"train": TRAIN, "val": TRAIN})
     next(tmp_path.rglob("val/a.jpg")).unlink()
@@ -94,7 +104,7 @@ def test_doubtful_class_files(text, words, tmp_path):
     assert words in message(tmp_path)
 
 
-@pytest.mark.parametrize("form", ["coco", "voc"])
+@pytest.mark.parametrize("form", ["coco", "voc", "labelme", "cvat", "csv"])
 def test_fractions_where_pixels_belong(form, tmp_path):
     STANDARD[form](tmp_path, {"train": {"a": [("disc", 0.1, 0.2, 0.5, 0.9)]}})
     assert "not fractions" in message(tmp_path)

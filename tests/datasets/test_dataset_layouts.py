@@ -255,7 +255,7 @@ def test_links_are_followed_once(form, tmp_path):
     assert scenes(load_dataset(tmp_path / "set")) == BOTH
 
 
-@pytest.mark.parametrize("form", ["coco", "yolo"])
+@pytest.mark.parametrize("form", ["coco", "yolo", "labelme", "cvat", "csv"])
 def test_splits_may_reuse_a_file_name(form, tmp_path):
     splits = {"train": TRAIN, "val": {"a": VAL["c"], "b": []}}
     STANDARD[form](tmp_path, splits)

@@ -27,6 +27,7 @@ from dataset_writers import (
 from PIL import Image
 
 from denet_d2.data.datasets import load_dataset
+from denet_d2.data.datasets.class_names import same_classes
 
 every_format = pytest.mark.parametrize("form", STANDARD)
 BOX = (10, 20, 42, 50)
@@ -286,4 +287,17 @@ def test_classes_that_differ_in_case_are_one_unless_they_are_letters(form, tmp_p
     assert dataset.classes == sorted(["car", "T-shirt", *letters])
     assert [box[0] for box in scenes(dataset)["val"]["v"]] == ["car", "T-shirt", "T-shirt"]
     assert "The classes 'Car' and 'car' are joined as 'car'." in dataset.notes
-    assert load_dataset(tmp_path, legacy=True).classes == sorted({*train, *val})
+    if form in ("coco", "voc", "yolo"):
+        assert load_dataset(tmp_path, legacy=True).classes == sorted({*train, *val})
+
+
+def test_other_spellings_of_one_class():
+    groups = [
+        ["red car", "Red  car.", "\uff52ed car"],
+        ["é", "e\u0301"],
+        ["2"],
+        ["²"],
+        ["."],
+        [".."],
+    ]
+    assert same_classes(name for group in groups for name in group) == groups

@@ -38,11 +38,7 @@ def test_cases(folder, real_data):
     if not cases.is_dir():
         pytest.skip(f"there is no {folder} folder beside the datasets")
     for name, expected in json.loads((cases / "expected.json").read_text()).items():
-        if expected.keys() & {"pixels", "predict"} or name in (
-            "labelme-json",
-            "cvat-xml",
-            "csv-boxes",
-        ):
+        if expected.keys() & {"pixels", "predict"}:
             continue
         if "error" in expected:
             with pytest.raises(UserError) as error:

@@ -1,4 +1,4 @@
-"""COCO, Pascal VOC and YOLO datasets as Detectron2 dataset dicts."""
+"""COCO, Pascal VOC, YOLO, LabelMe, CVAT and CSV datasets as Detectron2 dataset dicts."""
 
 from denet_d2.data.datasets.load import Dataset, load_dataset
 from denet_d2.data.datasets.registration import register_dataset, register_split

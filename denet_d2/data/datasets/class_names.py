@@ -1,5 +1,6 @@
 """Which spellings are one class."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from denet_d2.data.datasets.records import Box
 
 
 def same_classes(names: Iterable[str]) -> list[list[str]]:
-    """The distinct `names`, grouped where they differ only in case, spacing or Unicode form.
+    """The distinct `names`, grouped where only case, spacing, Unicode form or a full stop differs.
 
     Names that differ only in a last, lone letter (a and A, sign_b and sign_B) stay apart.
     """
@@ -27,7 +28,9 @@ def same_classes(names: Iterable[str]) -> list[list[str]]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    # In a set of characters, a full-width comma or a superscript 2 is a class of its own.
+    name = unicodedata.normalize("NFKC" if len(name) > 1 else "NFC", name)
+    return re.sub(r"(?<=\w{3})\.$", "", " ".join(name.split()))
 
 
 def join_classes(classes: list[str], boxes: list[Box], findings: Findings) -> list[str]:

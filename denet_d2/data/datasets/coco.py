@@ -1,7 +1,6 @@
 """COCO: JSON files that list images, categories and boxes as x, y, width, height in pixels."""
 
 import math
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.parsing import parse_json
+from denet_d2.data.datasets.per_split import check_repeats, find_named
 from denet_d2.data.datasets.records import (
     Box,
     Labels,
@@ -21,7 +21,7 @@ from denet_d2.data.datasets.records import (
     stated_size,
 )
 from denet_d2.data.datasets.split_names import unnamed_split
-from denet_d2.data.datasets.tree import Tree, folder_of, name_of
+from denet_d2.data.datasets.tree import Tree, name_of
 
 # COCO's other tasks. Some hold boxes too, and they are hundreds of megabytes to parse.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
@@ -65,7 +65,7 @@ def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | Non
         names[split] = [*file.ids, *names.get(split, [])]
     labels.classes = list({name: None for listed in names.values() for name in listed})
     for samples in labels.splits.values():
-        _check_repeats(samples, findings)
+        check_repeats(samples, findings)
     return labels
 
 
@@ -104,7 +104,8 @@ def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _F
         with findings.reading(path, where):
             sample.image_id = image["id"] if isinstance(image["id"], str) else key
             sample.size = stated_size(image.get("height"), image.get("width"))
-            sample.image = _find_image(image, path, tree)
+            name = str(image.get("file_name") or image.get("coco_url") or "").strip()
+            sample.image = find_named(name, path, tree)
     used = set()
     for index, annotation in enumerate(content["annotations"]):
         where = f"annotations[{index}]"
@@ -158,17 +159,6 @@ def _reference(
     return found
 
 
-def _find_image(image: Record, path: str, tree: Tree) -> str:
-    if not (name := str(image.get("file_name") or image.get("coco_url") or "").strip()):
-        raise ValueError("file_name is missing")
-    if found := tree.find(name, path):
-        return found
-    # The name may lead out of the dataset's folder.
-    if Path(literal := os.path.normpath(Path(folder_of(path), name))).is_file():
-        return literal
-    raise ValueError(f"the image {name!r} is missing")
-
-
 def _box(annotation: Record, name: str, where: str) -> Box:
     bbox, segmentation = annotation.get("bbox"), annotation.get("segmentation")
     if isinstance(bbox, list) and len(bbox) == 4:
@@ -204,14 +194,3 @@ def _polygon_points(segmentation: object) -> list[float]:
         return []
     polygons = [p for p in segmentation if isinstance(p, list) and len(p) % 2 == 0]
     return numbers([value for polygon in polygons for value in polygon], "a polygon value")
-
-
-def _check_repeats(samples: list[Sample], findings: Findings) -> None:
-    seen: dict[str, Sample] = {}
-    for sample in samples:
-        first = seen.setdefault(sample.image, sample)
-        if first.source != sample.source:
-            message = f"it labels images that {first.source} labels too, in the same split"
-            findings.fault(sample.source, f"{message}; move one away, or give the one to use")
-        elif first is not sample:
-            findings.count("Images listed twice in one file, and used twice", sample.image)

@@ -53,13 +53,16 @@ class Findings:
         self._counts[what] += 1
         self._first.setdefault(what, _place(file, where))
 
-    def log_notes(self) -> list[str]:
-        """Log each note as a warning, and return them."""
-        notes = self._notes + [
+    @property
+    def notes(self) -> list[str]:
+        return self._notes + [
             self._short(f"{what}: {count:,} ({'first: ' * (count > 1)}{self._first[what]}).")
             for what, count in self._counts.items()
         ]
-        for note in notes:
+
+    def log_notes(self) -> list[str]:
+        """Log each note as a warning, and return them."""
+        for note in (notes := self.notes):
             logger.warning(note)
         return notes
 

@@ -8,7 +8,10 @@ from typing import Any
 from denet_d2.data.datasets.checks import to_dicts
 from denet_d2.data.datasets.class_names import join_classes
 from denet_d2.data.datasets.coco import read_coco
+from denet_d2.data.datasets.csv_table import CSV_SUFFIXES, read_csv
+from denet_d2.data.datasets.cvat import read_cvat
 from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.labelme import read_labelme
 from denet_d2.data.datasets.records import Labels, Sample
 from denet_d2.data.datasets.split_names import SPLIT_ORDER, split_in, split_named
 from denet_d2.data.datasets.tree import Tree, name_of
@@ -23,14 +26,18 @@ _FORMATS = {
     "coco": (read_coco, (".json",)),
     "voc": (read_voc, (".xml",)),
     "yolo": (read_yolo, (*YAML_SUFFIXES, ".txt", ".names", ".labels", ".data")),
+    "labelme": (read_labelme, (".json",)),
+    "cvat": (read_cvat, (".xml",)),
+    "csv": (read_csv, CSV_SUFFIXES),
 }
+_LEGACY_FORMATS = ("coco", "voc", "yolo")
 _ARCHIVE_SUFFIXES = (
     *(".zip", ".7z", ".rar", ".tar", ".tgz", ".tbz2", ".txz"),
     *(".gz", ".bz2", ".xz", ".zst", ".001"),
 )
 _EXPECTED = (
-    "Expected images with COCO JSON files, with a Pascal VOC XML file each, or with a YOLO text "
-    "file each and a data.yaml or classes.txt."
+    "Expected images with COCO JSON, CVAT XML or CSV files, with a Pascal VOC XML or LabelMe JSON "
+    "file each, or with a YOLO text file each and a data.yaml or classes.txt."
 )
 
 
@@ -38,7 +45,7 @@ _EXPECTED = (
 class Dataset:
     classes: list[str]
     splits: dict[str, list[dict[str, Any]]] = field(repr=False)  # Detectron2 dataset dicts
-    format: str  # coco, voc or yolo
+    format: str  # coco, voc, yolo, labelme, cvat or csv
     notes: list[str] = field(default_factory=list)  # what was dropped, skipped or assumed
 
     @property
@@ -96,24 +103,29 @@ def _read(path: Path, tree: Tree) -> tuple[str, Labels, Findings]:
     readers = {
         name: reader
         for name, (reader, suffixes) in _FORMATS.items()
-        if not given or given.lower().endswith(suffixes)
+        if (not given or given.lower().endswith(suffixes))
+        and (not tree.legacy or name in _LEGACY_FORMATS)
     }
-    found = []
+    found, skipped = [], []
     for name, reader in readers.items():
         findings = Findings(tree.root)
         if labels := reader(tree, findings, given):
             found.append((name, labels, findings))
+        else:
+            skipped += findings.notes
     if not found:
-        advice = _unpacking_advice(tree) or _EXPECTED
+        advice = _unpacking_advice(tree) or " ".join([_EXPECTED, *skipped])
         raise UserError(f"{path} holds no labels in a known format. {advice}")
-    (name, labels, findings), *others = sorted(found, key=lambda one: -_coverage(one[1]))
+    found.sort(key=lambda one: -_coverage(one[1]))
+    (name, labels, findings), *others = found
     for other, unread, _ in others:
         if count := _coverage(unread):
             findings.note(
                 f"Read as {name.upper()}. The {other.upper()} labels of {count:,} images are left "
                 "out; give one of their files to use them instead."
             )
-        elif other != "yolo":  # Text files named after images are often captions.
+        # Faulty files of the other kinds are mostly captions, tables and such.
+        elif other in ("coco", "voc"):
             findings.note(f"Read as {name.upper()}. Faulty {other.upper()} files are left out.")
     return name, labels, findings
 

@@ -116,7 +116,7 @@ class SplitBuilder:
             self._findings.note(
                 f"{len(unlabelled):,} of the {len(images):,} images of {split} have no label file, "
                 f"so they are left out as not labelled yet (first: {unlabelled[0]}). To use one as "
-                "background, give it an empty label file."
+                "background, give it a label file with no boxes."
             )
             for image in unlabelled:
                 del images[image]

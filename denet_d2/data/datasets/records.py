@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 Corners = tuple[float, float, float, float]
+NO_AREA = "Lines, points and other shapes left out for giving no box"
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -35,6 +36,20 @@ class Sample:
 class Labels:
     classes: list[str]
     splits: dict[str, list[Sample]]
+
+
+def used_names(splits: dict[str, list[Sample]]) -> list[str]:
+    return sorted({box.name for split in splits.values() for s in split for box in s.boxes})
+
+
+def join_parts(parts: Iterable[tuple[object, Box]]) -> list[Box]:
+    """One box for the outlines that share a class and a group. A group of None is no group."""
+    boxes: dict[object, Box] = {}
+    for index, (group, part) in enumerate(parts):
+        box = boxes.setdefault(index if group in (None, "") else (str(group), part.name), part)
+        if box is not part:
+            box.xyxy = extent([*box.xyxy, *part.xyxy])
+    return list(boxes.values())
 
 
 def number(value: object, what: str) -> float:
@@ -98,10 +113,15 @@ def centred(x: float, y: float, width: float, height: float) -> Corners:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
+def radians(degrees: object) -> float:
+    """A rotation as the file has it, if at all."""
+    return math.radians(number(str(degrees or 0).replace(",", "."), "the rotation"))
+
+
 def rotated(box: Corners, degrees: object) -> Corners:
-    """The box around `box` once it is rotated about its centre. `degrees` is as the file has it."""
+    """The box around `box` once it is rotated about its centre."""
     x0, y0, x1, y1 = box
-    angle = math.radians(number(str(degrees or 0).replace(",", "."), "the rotation"))
+    angle = radians(degrees)
     width, height = abs(x1 - x0), abs(y1 - y0)
     if not (angle and width and height):
         return box

@@ -97,23 +97,35 @@ class Tree:
             return self._splits[path]
         return split_in(stem_of(path)) or self._splits.get(folder_of(path))
 
-    def find(self, name: str, near: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> str | None:
+    def has_image(self, stem: str) -> bool:
+        holders = self._by_stem.get(_key(stem), {}).values()
+        return any(path.lower().endswith(IMAGE_SUFFIXES) for paths in holders for path in paths)
+
+    def find(
+        self,
+        name: str,
+        near: str,
+        suffixes: tuple[str, ...] = IMAGE_SUFFIXES,
+        split: str | None = None,
+    ) -> str | None:
         """The file meant by `name`, which may have folders and may lack its suffix.
 
-        `near` is the file or folder that mentions it. Raises ValueError if two fit equally.
+        `near` is the file or folder that mentions it, whose split is meant unless `split` is given.
+        Raises ValueError if two fit equally.
         """
         hint, _, stem = name.replace("\\", "/").rpartition("/")
         if stem.lower().endswith(suffixes):
             stem, _, suffix = stem.rpartition(".")
             suffixes = (f".{suffix.lower()}",)
         holders = self._by_stem.get(_key(stem), {})
+        split = split or self.split_of(near)
         paths: list[str] = []
         for folders in self._likely_folders(holders, hint, near):
             if paths := [
                 path
                 for folder in folders
                 for path in holders.get(folder, ())
-                if path.lower().endswith(suffixes) and not self._in_other_split(folder, hint, near)
+                if path.lower().endswith(suffixes) and not self._in_other_split(folder, hint, split)
             ]:
                 break
         if len(paths) > 1:
@@ -133,11 +145,10 @@ class Tree:
             yield from sorted((self._by_folder_name.get(name, []) for name in names), key=len)
         yield holders
 
-    def _in_other_split(self, folder: str, hint: str, near: str) -> bool:
+    def _in_other_split(self, folder: str, hint: str, wanted: str | None) -> bool:
         """Keeps train/1.jpg from standing in for a missing val/1.jpg."""
         if (found := self._splits[folder]) is None:
             return False
-        wanted = self.split_of(near)
         return (
             wanted not in (None, found)
             and wanted in self._splits_with_images

@@ -18,6 +18,7 @@ from denet_d2.data.datasets.records import (
     numbers,
     rotated,
     stated_size,
+    used_names,
 )
 from denet_d2.data.datasets.split_names import split_in, split_named
 from denet_d2.data.datasets.tree import Tree, folder_of, name_of, stem_of
@@ -26,7 +27,9 @@ _PRESENCE = re.compile(r"\s+(-1|0|1)$")
 
 
 def read_voc(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
-    """Any one XML file stands for the whole dataset, so `given` changes nothing."""
+    """Any one XML file stands for the whole dataset."""
+    if given and not read_xml(given, findings) and not findings.has_faults:
+        return None
     samples = [sample for path in tree.files((".xml",)) if (sample := read_xml(path, findings))]
     if not samples and not findings.has_faults:
         return None
@@ -49,8 +52,7 @@ def read_voc(tree: Tree, findings: Findings, given: str | None) -> Labels | None
             split, path, lambda line, file: listed_image(_PRESENCE.sub("", line), folder_of(file))
         )
     splits = builder.finish(unlabelled_is_background=False)
-    names = {box.name for split in splits.values() for sample in split for box in sample.boxes}
-    return Labels(sorted(names), splits)
+    return Labels(used_names(splits), splits)
 
 
 def _image_sets(
