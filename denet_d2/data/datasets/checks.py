@@ -30,30 +30,42 @@ def to_dicts(
             findings.raise_faults("Cut such images into tiles. The images were not checked.")
     sizes = {s.image: s.size for s in samples.values() if trust_sizes and s.size}
     unknown = dict.fromkeys(s.image for s in samples.values() if s.image not in sizes)
-    sizes |= check_images(list(unknown), findings)
+    with findings.checking_images():
+        sizes |= check_images(list(unknown), findings)
+        fitting = {
+            key: sample
+            for key, sample in samples.items()
+            if sample.image in sizes and _fits(sample, sizes[sample.image], findings)
+        }
     class_ids = {name: index for index, name in enumerate(classes)}
     records = {
         key: _record(sample, sizes[sample.image], class_ids, findings)
-        for key, sample in samples.items()
-        if sample.image in sizes
+        for key, sample in fitting.items()
     }
     return {
-        name: _with_unique_ids([records[id(s)] for s in split if id(s) in records], name, findings)
-        for name, split in splits.items()
+        name: [records[id(s)] for s in split if id(s) in records] for name, split in splits.items()
     }
+
+
+def _fits(sample: Sample, size: Size, findings: Findings) -> bool:
+    """Whether the image has the size that its labels state. If not, that is a fault."""
+    if not sample.size or sample.size == size:
+        return True
+    swapped = sample.size == size[::-1]
+    if swapped and sample.size_ignores_exif and _lies_on_its_side(sample.image):
+        return True
+    message = f"the image is {size[1]}x{size[0]}, but {sample.source} says "
+    message += f"{sample.size[1]}x{sample.size[0]}, so where its boxes belong is unknown"
+    findings.fault(
+        sample.image, message + " (was it labelled without its EXIF rotation?)" * swapped
+    )
+    return False
 
 
 def _record(
     sample: Sample, size: Size, class_ids: dict[str, int], findings: Findings
 ) -> dict[str, Any]:
     height, width = size
-    turned = sample.size_ignores_exif and sample.size == (width, height)
-    if sample.size and sample.size != size and not (turned and _lies_on_its_side(sample.image)):
-        message = f"the image is {width}x{height}, but {sample.source} says "
-        message += f"{sample.size[1]}x{sample.size[0]}, so where its boxes belong is unknown"
-        if sample.size == (width, height):
-            message += " (was it labelled without its EXIF rotation?)"
-        findings.fault(sample.image, message)
     x_scale, y_scale = (width, height) if sample.normalised else (1, 1)
     annotations = []
     for box in sample.boxes:
@@ -97,7 +109,7 @@ def _lies_on_its_side(path: str) -> bool:
     return False
 
 
-def _with_unique_ids(
+def with_unique_ids(
     records: list[dict[str, Any]], split: str, findings: Findings
 ) -> list[dict[str, Any]]:
     ids = {record["image_id"] for record in records}

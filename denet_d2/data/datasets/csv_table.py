@@ -191,7 +191,13 @@ def _named_layout(header: list[str], line: int, example: str) -> _Layout | None:
 def _samples(
     rows: dict[int, list[str]], layout: _Layout, path: str, tree: Tree, findings: Findings
 ) -> list[Placed]:
-    find = cache(lambda name, split: find_named(name, path, tree, split))
+    @cache
+    def find(name: str, split: str | None) -> str | None:
+        """A missing image is one fault, however many rows it has."""
+        with findings.reading(path, where):
+            return find_named(name, path, tree, split)
+        return None
+
     samples: dict[tuple[str | None, str], Sample] = {}
     for line, row in rows.items():
         if line <= layout.line or row == layout.header or _is_comment(row):
@@ -204,7 +210,8 @@ def _samples(
             cells = {role: row[index] for role, index in layout.columns.items() if index < len(row)}
             split = split_in(cells.get("split", ""))
             box = _box(row, cells, layout, where)
-            image = find(cells.get("image", ""), split)
+            if not (image := find(cells.get("image", ""), split)):
+                continue
             sample = samples.setdefault((split, image), Sample(image, path))
             if box:
                 sample.size = stated_size(cells.get("height"), cells.get("width"))

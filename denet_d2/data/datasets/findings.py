@@ -9,14 +9,22 @@ from contextlib import contextmanager
 from denet_d2.errors import UserError
 
 MAX_LISTED_FAULTS = 200
+# More broken images than both of these mean a wrong path or a failed copy.
+MAX_SKIPPED, MAX_SKIPPED_SHARE = 10, 0.1
 
 logger = logging.getLogger(__name__)
+
+
+class MissingImageError(ValueError):
+    """The labels name an image that is not on disk."""
 
 
 class Findings:
     def __init__(self, root: str) -> None:
         self.root = root
-        self._faults: dict[str, None] = {}
+        self.advice = ""  # what may mend the faults
+        self._faults: dict[str, bool] = {}  # True for those of an image, not of its labels
+        self._checking_images = False
         self._notes: list[str] = []
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
@@ -29,8 +37,30 @@ class Findings:
         """`text` with its paths made relative to the dataset."""
         return text.replace(self.root.rstrip(os.sep) + os.sep, "")
 
-    def fault(self, file: str, message: str, where: str = "") -> None:
-        self._faults[self._short(f"{_place(file, where)}: {message}")] = None
+    def fault(self, file: str, message: str, where: str = "", of_image: bool = False) -> None:
+        text = self._short(f"{_place(file, where)}: {message}")
+        self._faults[text] = of_image or self._checking_images
+
+    @contextmanager
+    def checking_images(self) -> Iterator[None]:
+        """Take each fault in the block for one of an image."""
+        self._checking_images = True
+        try:
+            yield
+        finally:
+            self._checking_images = False
+
+    def skip_broken(self, sound: int) -> None:
+        """Make a note of each fault of an image, if they are few beside `sound` images."""
+        broken = [text for text, of_image in self._faults.items() if of_image]
+        if len(broken) > max(MAX_SKIPPED, MAX_SKIPPED_SHARE * (sound + len(broken))):
+            self.advice += (
+                f" Over {MAX_SKIPPED_SHARE:.0%} of the images are broken: too many to skip."
+            )
+            return
+        for text in broken:
+            del self._faults[text]
+            self.note(f"Skipped as broken: {text}.")
 
     @contextmanager
     def reading(self, file: str, where: str = "") -> Iterator[None]:
@@ -43,7 +73,8 @@ class Findings:
         except RecursionError:
             self.fault(file, "it is nested too deeply to be read", where)
         except (ValueError, OSError) as error:
-            self.fault(file, getattr(error, "strerror", None) or str(error), where)
+            message = getattr(error, "strerror", None) or str(error)
+            self.fault(file, message, where, of_image=isinstance(error, MissingImageError))
 
     def note(self, sentence: str) -> None:
         self._notes.append(self._short(sentence))
@@ -72,7 +103,7 @@ class Findings:
             if count > len(lines):
                 lines.append(f"  ... and {count - len(lines):,} more")
             title = f"{count:,} fault{'s' * (count > 1)} in {self.root}:"
-            raise UserError("\n".join([title, *lines, advice]).rstrip())
+            raise UserError("\n".join([title, *lines, advice.strip()]).rstrip())
 
 
 def _place(file: str, where: str) -> str:

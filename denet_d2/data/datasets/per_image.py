@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.findings import Findings, MissingImageError
 from denet_d2.data.datasets.parsing import read_lines
 from denet_d2.data.datasets.records import Sample
 from denet_d2.data.datasets.split_names import split_named, unnamed_split
@@ -28,7 +28,7 @@ def find_image(sample: Sample, tree: Tree, findings: Findings) -> str:
             findings.count(what, sample.source)
         image = image or named
     if image is None:
-        raise ValueError(f"its image {sample.image or stem!r} is missing")
+        raise MissingImageError(f"its image {sample.image or stem!r} is missing")
     return image
 
 
@@ -76,7 +76,7 @@ class SplitBuilder:
             return
         for where, name, image in found:
             if image is None:
-                self._findings.fault(path, f"the image {name!r} is missing", where)
+                self._findings.fault(path, f"the image {name!r} is missing", where, of_image=True)
         self.add_images(split, (image for _, _, image in found if image), path)
 
     def finish(self, unlabelled_is_background: bool) -> dict[str, list[Sample]]:

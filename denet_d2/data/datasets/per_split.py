@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from denet_d2.data.datasets.findings import Findings
+from denet_d2.data.datasets.findings import Findings, MissingImageError
 from denet_d2.data.datasets.records import Sample
 from denet_d2.data.datasets.split_names import unnamed_split
 from denet_d2.data.datasets.tree import Tree, folder_of
@@ -21,7 +21,7 @@ def find_named(name: str, file: str, tree: Tree, split: str | None = None, folde
     # The name may lead out of the dataset's folder.
     if Path(literal := os.path.normpath(Path(folder_of(file), name))).is_file():
         return literal
-    raise ValueError(f"the image {name!r} is missing")
+    raise MissingImageError(f"the image {name!r} is missing")
 
 
 def into_splits(placed: list[Placed], tree: Tree, findings: Findings) -> dict[str, list[Sample]]:

@@ -1,5 +1,6 @@
 """Puts datasets into Detectron2's catalogs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from denet_d2.data.datasets.load import Dataset, load_dataset
 
 
-def register_dataset(name: str, path: str | Path) -> Dataset:
-    """Load the dataset at `path`, and register each split as `{name}_{split}`."""
+def register_dataset(name: str, path: str | Path | Sequence[str | Path]) -> Dataset:
+    """Load the dataset or datasets at `path`, and register each split as `{name}_{split}`."""
     dataset = load_dataset(path)
     for split, dicts in dataset.splits.items():
         register_split(f"{name}_{split}", dicts, dataset.classes)

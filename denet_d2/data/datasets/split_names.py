@@ -12,6 +12,10 @@ _WORDS = {
 }
 
 
+def in_order(splits: Collection[str]) -> list[str]:
+    return sorted(splits, key=lambda name: (*(name != usual for usual in SPLIT_ORDER), name))
+
+
 def split_in(name: str) -> str | None:
     """The split that a word of `name` spells: instances_val2017, obj_Train_data, fishTest."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -93,7 +93,9 @@ def _label_files(
     originals = _folders_of_originals(samples, tree, findings)
     for path in orphans:
         if folder_of(path) not in originals:
-            findings.fault(path, f"its image is missing: none is called {stem_of(path)!r}")
+            findings.fault(
+                path, f"its image is missing: none is called {stem_of(path)!r}", of_image=True
+            )
     return [sample for sample in samples if folder_of(sample.source) not in originals]
 
 

@@ -150,7 +150,7 @@ def _entries(content: dict[str, Any], file: Path, findings: Findings) -> list[tu
                 if found := _locate(_text(entry, key), root, file.parent):
                     entries.append((split, found))
                 elif entry.lower().endswith(IMAGE_SUFFIXES):
-                    findings.fault(str(file), f"the image {entry!r} is missing", key)
+                    findings.fault(str(file), f"the image {entry!r} is missing", key, of_image=True)
                 else:
                     findings.note(f"{file} gives {key} as {entry!r}, which does not exist.")
     return entries
