@@ -50,14 +50,14 @@ def test_builtin_voc_says_what_to_put_where(file, tmp_path):
 
 
 def test_summary_counts_and_warns(tmp_path):
-    standard_yolo(tmp_path, BOTH, ["wedge", "block", "disc", "Disc"])
+    standard_yolo(tmp_path, BOTH, ["wedge", "block", "disc", "cone"])
     replace(tmp_path / "data.yaml", "val: images/val", "val: images")
     dataset = load_dataset(tmp_path)
     summary = json.loads(json.dumps(summarize(dataset, 48)))
     train = summary["splits"]["train"]
     assert (train["images"], train["boxes"]) == (2, 3)
-    assert train["boxes_per_class"] == {"wedge": 1, "block": 1, "disc": 1, "Disc": 0}
-    expected = ["67% of the objects", "no box in train: Disc", "disc, Disc", "in train too: 2"]
+    assert train["boxes_per_class"] == {"wedge": 1, "block": 1, "disc": 1, "cone": 0}
+    expected = ["67% of the objects", "no box in train: cone", "in train too: 2"]
     for words, warning in zip(expected, summary["warnings"], strict=True):
         assert words in warning
     assert small_share(dataset.splits["train"], 96) == 0

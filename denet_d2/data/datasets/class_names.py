@@ -17,7 +17,7 @@ def same_classes(names: Iterable[str]) -> list[list[str]]:
     groups = defaultdict(list)
     for name in dict.fromkeys(names):
         groups[_plain(name).lower()].append(name)
-    result = []
+    result: list[list[str]] = []
     for key, group in groups.items():
         is_letter = not key[-2:-1].isalpha() and len({_plain(name)[:-1] for name in group}) == 1
         lasts = defaultdict(list)
@@ -36,7 +36,7 @@ def _plain(name: str) -> str:
 def join_classes(classes: list[str], boxes: list[Box], findings: Findings) -> list[str]:
     """Give the `boxes` of each class its commonest spelling, and return the classes left."""
     uses = Counter(box.name for box in boxes)
-    kept = {}
+    kept: dict[str, str] = {}
     for group in same_classes(classes):
         name = max(group, key=uses.__getitem__)
         kept |= dict.fromkeys(group, name)
