@@ -57,44 +57,43 @@ def range_for(low: float, high: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _bounds(values: np.ndarray, where: np.ndarray | bool = True) -> tuple[float, float]:
-    """They leave out NaN, and are (inf, -inf) if there is no value."""
-    low = np.fmin.reduce(values, None, initial=np.inf, where=where)
-    return float(low), float(np.fmax.reduce(values, None, initial=-np.inf, where=where))
-
-
 def extremes(pixels: np.ndarray) -> tuple[float, float] | None:
-    """The lowest and highest value of the scene, without no-data values, dead or hot pixels."""
+    """The lowest and highest value of the scene, without no-data values, dead or hot pixels.
+
+    None if the H×W or H×W×C array holds no data.
+    """
     values = _as_floats(pixels)
-    valid = (values > -_MAX_VALUE) & (values < _MAX_VALUE) & ~np.isin(values, _FILLS)
+    valid = (values > -_MAX_VALUE) & (values < _MAX_VALUE)
+    for fill in _FILLS:
+        valid &= values != fill
     if not valid.any():
         return None
-    fills = []
-    if pixels.ndim == 2:
-        # Zero and full scale are gaps or saturation, if they lie far from all else.
-        low, high = _solid_bounds(values, valid & (values != 0) & (values != 65535))
-        gaps = {0: low, 65535: 65535 - high}
-        fills = [fill for fill, gap in gaps.items() if gap > 4 * (high - low) > 0]
-    filled = {fill: valid & (values == fill) for fill in fills}
-    for where in filled.values():
-        valid &= ~where
+    zero, full = values == 0, values == 65535
+    below = above = False
+    if pixels.ndim == 2 and (zero.any() or full.any()):
+        # These are gaps or saturation, if they lie far from all else.
+        low, high = _solid_bounds(values, valid & ~zero & ~full)
+        below, above = low > 4 * (high - low) > 0, 65535 - high > 4 * (high - low) > 0
+        valid &= ~(zero & below) & ~(full & above)
     low, high = _solid_bounds(values, valid)
-    # A region at such a value may be the ground, or an object. It must differ from the rest.
+    # A region of either may be the ground, or an object, so it must differ from the rest.
     margin = (high - low) / 4
-    regions = [fill for fill, where in filled.items() if _solid(where).any()]
-    return low - margin * (0 in regions), high + margin * (65535 in regions)
+    return low - margin * (below and _is_solid(zero)), high + margin * (above and _is_solid(full))
 
 
-def _solid(where: np.ndarray) -> np.ndarray:
-    return where[1:, 1:] & where[1:, :-1] & where[:-1, 1:] & where[:-1, :-1]
+def _is_solid(where: np.ndarray) -> bool:
+    return bool((where[1:, 1:] & where[1:, :-1] & where[:-1, 1:] & where[:-1, :-1]).any())
 
 
 def _solid_bounds(values: np.ndarray, valid: np.ndarray) -> tuple[float, float]:
     """The bounds of the valid values, less far outliers that fill no square of 2×2 pixels."""
-    square = np.ones((2, 2), np.uint8)
-    edge = {"borderType": cv2.BORDER_REFLECT_101}
-    low = float(cv2.dilate(np.where(valid, values, np.inf), square, **edge).min())
-    high = float(cv2.erode(np.where(valid, values, -np.inf), square, **edge).max())
+
+    def lowest(signed: np.ndarray) -> float:
+        square = np.ones((2, 2), np.uint8)
+        return float(cv2.dilate(signed, square, borderType=cv2.BORDER_REFLECT_101).min())
+
+    rising, falling = np.where(valid, values, np.inf), np.where(valid, -values, np.inf)
+    low, high = lowest(rising), -lowest(falling)
     if low < high:
-        valid = valid & (values >= 2 * low - high) & (values <= 2 * high - low)
-    return _bounds(values, valid)
+        rising[rising < 2 * low - high] = falling[falling < low - 2 * high] = np.inf
+    return float(rising.min()), -float(falling.min())
