@@ -35,8 +35,10 @@ def replace(path, old, new):
 
 def images(folder, scene, suffix=".jpg"):
     folder.mkdir(parents=True, exist_ok=True)
-    noise = np.random.default_rng(0).integers(256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8)
     for stem in scene:
+        noise = np.random.default_rng([*stem.encode()]).integers(
+            256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8
+        )
         Image.fromarray(noise).save(folder / f"{stem}{suffix}")
 
 

@@ -94,7 +94,7 @@ def test_cvat_tracks(given, tmp_path):
         "filename,width,height,class,xmin,ymin,xmax,ymax\nc.jpg,96,64,disc,10,20,42,50\nd.jpg",
         ",image_id,xmin,xmax,ymin,ymax,label\n0,c,10,42,20,50,disc\n1,d,NaN,NaN,NaN,NaN,NaN",
         "label,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ndisc,10,20,32,30,c.jpg\n,,,,,d.jpg",
-        "Survey\n\nPhoto;Class;X (px);Y (px);W;H\n;;;;;\nc.jpg;disc;10,0;20,0;32,0;30,0\nd.jpg;;;;;",
+        "Farm\n\nPhoto;Class;X (px);Y (px);W;H\n;;;;;\nc.jpg;disc;10,0;20,0;32,0;30,0\nd.jpg;;;;;",
         "name\tclass\tcx\tcy\tw\th\trotation\nc.jpg\tdisc\t26\t35\t30\t32\t90\nd.jpg",
         'image, label, x0, y0, x1, y1\n"C:\\me, you\\c.jpg", "disc", 10, 20, 42, 50\nd.jpg',
     ],
