@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from denet_d2.data import load_dataset, register_dataset
 from denet_d2.data.catalog import read_datasets
+from denet_d2.data.fingerprints import fingerprints
 from denet_d2.data.labels import boxes_and_classes
 from denet_d2.evaluation import CocoMetrics, evaluate_datasets
 from denet_d2.evaluation.coverage import CoverageEvaluator
@@ -26,6 +28,7 @@ from denet_d2.modeling import DeNet
 from denet_d2.modeling.build import build_detector
 from denet_d2.modeling.structures import Detections
 from denet_d2.reports.tables import confusions
+from denet_d2.workflows.evaluation import evaluate
 
 
 def record_with(*objects):
@@ -187,6 +190,19 @@ def test_memory_does_not_grow_with_images_times_classes():
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_scores_count_the_training_images_among_them(shapes):
+    dataset = load_dataset(shapes)
+    records = {record["file_name"]: record for record in dataset.splits["test"]}
+    predictor = SimpleNamespace(
+        classes=dataset.classes,
+        trained_on=frozenset(fingerprints(dataset.splits["test"][:2])),
+        stream=lambda paths: (truth_of(records[path]) for path in paths),
+    )
+    for split, counts in [(None, (3, 0)), ("test", (5, 2))]:
+        scores = evaluate(predictor, dataset, split)
+        assert (scores["images"], scores["training_images"]) == counts
 
 
 def test_a_registered_file_with_annotation_id_0_scores_100(tmp_path):
