@@ -10,6 +10,8 @@ from pathlib import Path
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import default_argument_parser, default_writers
+from detectron2.evaluation import verify_results
+from detectron2.modeling import GeneralizedRCNNWithTTA
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
@@ -21,7 +23,7 @@ from denet_d2.checkpoint import (
     read_info,
     save_model,
 )
-from denet_d2.config import class_count_node, load_config, override
+from denet_d2.config import class_count_node, load_config, override, warn_of_unused_keys
 from denet_d2.data import register_dataset
 from denet_d2.data.catalog import class_names, read_datasets
 from denet_d2.data.labels import Record
@@ -57,6 +59,10 @@ def score(
     if not datasets:
         return {}
     detector = fast_detector(model)
+    if cfg.TEST.AUG.ENABLED:
+        cfg = cfg.clone()
+        cfg.TEST["COVERAGE_ROIS"] = 0
+        return evaluate_datasets(cfg, GeneralizedRCNNWithTTA(cfg, detector.model), datasets)
     # Coverage reads the backbone's features, which a CUDA graph keeps to itself.
     return evaluate_datasets(cfg, detector.model if cfg.TEST.COVERAGE_ROIS else detector, datasets)
 
@@ -69,15 +75,18 @@ def evaluate(cfg: CfgNode, resume: bool) -> None:
     weights = cfg.MODEL.WEIGHTS
     if resume and newest.is_file():
         weights = str(newest.with_name(newest.read_text().strip()))
-    score(cfg, load_detector(ModelInfo(cfg, classes), weights), datasets)
+    results = score(cfg, load_detector(ModelInfo(cfg, classes), weights), datasets)
+    if comm.is_main_process():
+        verify_results(cfg, results)
 
 
 def train(cfg: CfgNode, resume: bool) -> None:
     trainer = Trainer(cfg)
+    cfg = trainer.cfg
 
     def save_and_evaluate() -> dict[str, object]:
         if comm.is_main_process() and trainer.finished:
-            info = ModelInfo(cfg, trainer.classes)
+            info = ModelInfo(cfg, trainer.classes, trained_on=trainer.trained_on)
             save_model(Path(cfg.OUTPUT_DIR, MODEL_FILE), trainer.model, info)
         return score(cfg, trainer.model, trainer.test_sets)
 
@@ -86,13 +95,15 @@ def train(cfg: CfgNode, resume: bool) -> None:
         [
             StopOnSignal(),
             SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD),
-            Evaluate(cfg.TEST.EVAL_PERIOD, save_and_evaluate),
+            evaluation := Evaluate(save_and_evaluate),
             WriteMetrics(writers),
         ]
     )
     trainer.resume_or_load(resume)
     in_first_process(lambda: trainer.store.record_config(cfg))
     trainer.train()
+    if comm.is_main_process():
+        verify_results(cfg, evaluation.results)
 
 
 def run(cfg: CfgNode, args: argparse.Namespace) -> None:
@@ -103,6 +114,7 @@ def run(cfg: CfgNode, args: argparse.Namespace) -> None:
             for name in ("fvcore", "detectron2", "denet_d2"):
                 setup_logger(cfg.OUTPUT_DIR, name=name)
             logging.getLogger("denet_d2").info(f"Arguments: {args}")
+        warn_of_unused_keys(cfg, args.opts[::2])
         for name, path in args.register:
             register_dataset(name, path)
         (evaluate if args.eval_only else train)(cfg, args.resume)

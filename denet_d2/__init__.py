@@ -12,8 +12,17 @@ if find_spec("detectron2") is None:
         "https://github.com/facebookresearch/detectron2."
     )
 
-from . import _started, checkpoint, data, modeling, ops
+from . import _started, checkpoint, data, engine, modeling, ops
 from .config import add_denet_config
 from .inference import Predictor
 
-__all__ = ["Predictor", "_started", "add_denet_config", "checkpoint", "data", "modeling", "ops"]
+__all__ = [
+    "Predictor",
+    "_started",
+    "add_denet_config",
+    "checkpoint",
+    "data",
+    "engine",
+    "modeling",
+    "ops",
+]

@@ -13,7 +13,7 @@ LAYERS = [
     ["evaluation", "checkpoint"],
     ["data", "modeling"],
     ["ops"],
-    ["config", "devices", "files", "processes"],
+    ["config", "devices", "files", "processes", "pickles"],
     ["errors", "_started"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

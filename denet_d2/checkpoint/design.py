@@ -11,6 +11,7 @@ def design_of(cfg: CfgNode) -> dict[str, Any]:
     """Plain values, by config key."""
     model = cfg.MODEL
     keys = ["INPUT.FORMAT", "MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD", "MODEL.RESNETS.STRIDE_IN_1X1"]
+    keys += ["INPUT.VALUE_RANGE"]
     if model.PROPOSAL_GENERATOR.NAME == "RPN" or model.META_ARCHITECTURE == "RetinaNet":
         keys += ["MODEL.ANCHOR_GENERATOR.SIZES", "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS"]
     if model.PROPOSAL_GENERATOR.NAME == "CornerProposalGenerator":

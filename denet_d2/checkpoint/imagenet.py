@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.modeling.backbone.resnet import BottleneckBlock
 from detectron2.utils.file_io import PathHandler, PathManager
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import UserError
 from ..files import cache_folder, replacing
@@ -38,6 +39,23 @@ def to_detectron2_names(tensors: dict[str, Tensor], prefix: str = "") -> dict[st
                 name = re.sub(pattern, replacement, name)
             renamed[prefix + name] = tensor
     return renamed
+
+
+def check_imagenet_settings(model: nn.Module, source: str) -> None:
+    """With Detectron2's Caffe defaults every tensor fits, and the features are wrong."""
+    blocks = [block for block in model.modules() if isinstance(block, BottleneckBlock)]
+    if any(block.conv1.stride != (1, 1) for block in blocks):
+        raise UserError(f"{source} needs MODEL.RESNETS.STRIDE_IN_1X1 False.")
+    for part in model.modules():
+        if hasattr(part, "pixel_std") and (
+            getattr(part, "input_format", None) == "BGR"
+            or (part.get_buffer("pixel_std") == 1).all()
+            or part.get_buffer("pixel_mean").flatten()[0] == 103.53
+        ):
+            raise UserError(
+                f"{source} needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN [123.675,116.28,103.53] "
+                "and MODEL.PIXEL_STD [58.395,57.12,57.375]."
+            )
 
 
 def hub_name(source: str) -> str | None:
@@ -76,7 +94,7 @@ class HubHandler(PathHandler):
         converted = cache_folder() / (repository.replace("/", "--") + ".pth")
         converted.parent.mkdir(parents=True, exist_ok=True)
         with replacing(converted) as partial:
-            torch.save({"model": tensors, "matching_heuristics": True}, partial)
+            torch.save({"model": tensors, "matching_heuristics": True, HUB_PREFIX: path}, partial)
         return str(converted)
 
 

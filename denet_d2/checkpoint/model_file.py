@@ -1,21 +1,24 @@
 """`model.safetensors`: weights, config and class names in one file that runs no code."""
 
 import json
+import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, get_cfg
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import nn
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
 
-from ..config import class_count_node, default_config
+from ..config import class_count_node, stored_config
 from ..errors import UserError
 from ..files import write_atomically
 
 MODEL_FILE = "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_THRESHOLD = 0.5
 METADATA_KEY = "denet_d2"
 # These describe one run on one machine, not the model, and may hold private paths.
@@ -60,25 +63,33 @@ def describe(info: ModelInfo) -> dict[str, Any]:
 
 
 def parse_description(text: str, path: str | Path) -> dict[str, Any]:
-    description = json.loads(text)
-    if description["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {description['format_version']}, and this denet_d2 reads "
-            f"up to {FORMAT_VERSION}. Upgrade denet_d2."
-        )
-    return description
-
-
-def merged_config(stored: dict[str, Any]) -> CfgNode:
-    cfg = default_config()
-    # It may come from a script that added keys of its own.
-    cfg.set_new_allowed(True)
-    cfg.merge_from_other_cfg(CfgNode(stored))
-    return cfg
+    """The checked JSON of a model file or an export."""
+    try:
+        description = json.loads(text)
+        if (version := description["format_version"]) <= FORMAT_VERSION:
+            classes = to_info(description).classes
+            if not (isinstance(classes, list) and {*map(type, classes)} == {str}):
+                raise ValueError("its classes are no list of names")
+            if not 0 <= description["threshold"] <= 1:
+                raise ValueError("its threshold is not from 0 to 1")
+            return description
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        AssertionError,
+        RecursionError,
+    ) as error:
+        raise UserError(f"The description in {path} is damaged: {error!r}") from error
+    raise UserError(
+        f"{path} has format version {version}, and this denet_d2 reads up to {FORMAT_VERSION}. "
+        "Upgrade denet_d2."
+    )
 
 
 def to_info(description: dict[str, Any]) -> ModelInfo:
-    cfg = merged_config(description["config"])
+    cfg = stored_config(description["config"])
     class_count_node(cfg).NUM_CLASSES = len(description["classes"])
     trained_on = frozenset(description["trained_on"])
     return ModelInfo(cfg, description["classes"], description["threshold"], trained_on)
@@ -86,7 +97,29 @@ def to_info(description: dict[str, Any]) -> ModelInfo:
 
 def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    write_atomically(path, save(tensors, {METADATA_KEY: json.dumps(describe(info))}))
+    description = describe(info) | {"crc32": _checksum(tensors)}
+    write_atomically(path, save(tensors, {METADATA_KEY: json.dumps(description)}))
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    checksum = 0
+    for _, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
+
+
+def read_tensors(path: str | Path) -> dict[str, Any]:
+    """A safetensors file's checked tensors, under "model", beside its description if it has one."""
+    description, tensors = read_description(path) or {}, load_file(path)
+    if "crc32" in description:
+        sound = description["crc32"] == _checksum(tensors)
+    else:
+        # Version 1 has no checksum, but in a sound file these tensors are never all zeros.
+        names = [name for name in tensors if re.search(r"running_var$|conv\d\.weight$", name)]
+        sound = not description or all(tensors[name].any() for name in names)
+    if not sound:
+        raise UserError(f"The tensors in {path} are damaged. Copy the file again.")
+    return description | {"model": tensors}
 
 
 def is_safetensors(path: str | Path) -> bool:

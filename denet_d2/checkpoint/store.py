@@ -13,10 +13,11 @@ import yaml
 from detectron2.config import CfgNode
 from filelock import FileLock, Timeout
 
+from ..config import stored_config
 from ..errors import UserError
-from ..files import PARTIAL, write_atomically
+from ..files import OutputFolder, write_atomically
 from ..processes import in_first_process
-from .model_file import MODEL_FILE, merged_config
+from .model_file import MODEL_FILE
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +51,10 @@ class CheckpointStore:
             stack.enter_context(FileLock(self.folder / ".lock").acquire(blocking=False))
         except Timeout:
             raise UserError(f"Another process is training in {self.folder}.") from None
-        self._refuse_to_overwrite(resume, option)
-        for leftover in filter(Path.is_file, self.folder.glob(f"{PARTIAL}*")):
-            leftover.unlink()
+        self.check(resume, option)
 
-    def _refuse_to_overwrite(self, resume: bool, option: str) -> None:
+    def check(self, resume: bool, option: str) -> None:
+        """Refuse a folder in which training would replace anything. It touches nothing."""
         if self.has_checkpoints() and not resume:
             raise UserError(
                 f"{self.folder} already holds a run. Add --resume to continue it, or give "
@@ -65,12 +65,13 @@ class CheckpointStore:
                 f"{self.folder} holds a model but no checkpoint to continue from. Give another "
                 f"{option}; to fine-tune that model, name it as the model to start from."
             )
+        OutputFolder(self.folder, "train", recognise=_is_a_whole_config).check(CONFIG_FILE)
 
     def recorded_config(self) -> CfgNode | None:
         """The config that the run last trained with."""
         if not (self.folder / CONFIG_FILE).is_file():
             return None
-        return merged_config(yaml.safe_load((self.folder / CONFIG_FILE).read_bytes()))
+        return stored_config(yaml.safe_load((self.folder / CONFIG_FILE).read_bytes()))
 
     def record_config(self, cfg: CfgNode) -> None:
         write_atomically(self.folder / CONFIG_FILE, cfg.dump())
@@ -89,7 +90,11 @@ class CheckpointStore:
                 f"Cannot write {self.folder / name}: {error.strerror}. {kept}Once there is room "
                 f"for {buffer.tell() / 1e6:.0f} MB, run the command with --resume."
             ) from error
-        for old in self._periodic()[:-KEPT]:
+        self.prune(KEPT)
+
+    def prune(self, kept: int) -> None:
+        """Delete all but the newest `kept` of the checkpoints before the final one."""
+        for old in self._periodic()[::-1][kept:]:
             old.unlink()
 
     def load_latest(self) -> dict[str, Any] | None:
@@ -107,6 +112,11 @@ class CheckpointStore:
         if self.has_checkpoints():
             raise UserError(f"No checkpoint in {self.folder} can be read. Use another folder.")
         return None
+
+
+def _is_a_whole_config(path: Path) -> bool:
+    """As a run records it. Nobody writes this key, which does nothing, by hand."""
+    return b"\nGLOBAL:\n  HACK:" in path.read_bytes()
 
 
 @contextmanager

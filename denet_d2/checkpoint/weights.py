@@ -2,25 +2,21 @@
 
 import logging
 import re
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-import numpy as np
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.modeling.backbone.resnet import BottleneckBlock
-from detectron2.utils.file_io import PathManager
 from fvcore.common.checkpoint import Checkpointer
-from safetensors.torch import load_file
-from torch import Tensor, nn
-from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
+from torch import nn
 
+from ..config import stored_config
 from ..errors import UserError
 from ..modeling.build import build_detector, find_resnet
 from ..modeling.roi_heads.fc_head import LowRankLinear
 from .design import design_of, differences
-from .imagenet import download, hub_name, is_imagenet, to_detectron2_names
-from .model_file import ModelInfo, is_safetensors, merged_config, read_description
+from .imagenet import check_imagenet_settings, is_imagenet, to_detectron2_names
+from .model_file import ModelInfo
+from .reading import locate, read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +43,7 @@ def load_weights(
     # Detectron2's own `load` would parse the path as a URL, on its main branch.
     loader = _StrictLoader(model, source, classes, for_training)
     loader._parsed_url_during_load = urlparse("")
-    return Checkpointer.load(loader, _locate(source), checkpointables=[])
+    return Checkpointer.load(loader, locate(source), checkpointables=[])
 
 
 def load_detector(info: ModelInfo, source: str | None = None) -> Any:
@@ -55,25 +51,12 @@ def load_detector(info: ModelInfo, source: str | None = None) -> Any:
     model, source = build_detector(info.cfg), source or info.cfg.MODEL.WEIGHTS
     stored = load_weights(model, source, info.classes)
     is_model_file = "format_version" in stored and "config" in stored
-    trained = design_of(merged_config(stored["config"])) if is_model_file else stored.get("design")
+    trained = design_of(stored_config(stored["config"])) if is_model_file else stored.get("design")
+    if not info.cfg.INPUT.VALUE_RANGE:  # training chooses it, so no YAML file has it
+        info.cfg.INPUT["VALUE_RANGE"] = tuple((trained or {}).get("INPUT.VALUE_RANGE", ()))
     if settings := differences(trained or {}, info.cfg):
         raise UserError(f"{source} was trained with other settings. Add: {settings}")
     return model
-
-
-def _locate(source: str) -> str:
-    if repository := hub_name(source):
-        return str(download(repository))
-    try:
-        path = PathManager.get_local_path(source)
-    except OSError as error:
-        raise UserError(f"Cannot download MODEL.WEIGHTS {source}: {error}") from error
-    if not Path(path).is_file():
-        raise UserError(
-            f"There are no weights at {Path(path).absolute()}. Put the file there, or set "
-            "MODEL.WEIGHTS to another file or a hub name such as hf://timm/resnet34.tv_in1k."
-        )
-    return path
 
 
 class _StrictLoader(DetectionCheckpointer):
@@ -84,20 +67,7 @@ class _StrictLoader(DetectionCheckpointer):
         self.source, self.classes, self.for_training = source, classes, for_training
 
     def _load_file(self, filename: str) -> dict[str, Any]:
-        if is_safetensors(filename):
-            return (read_description(filename) or {}) | {"model": load_file(filename)}
-        try:
-            checkpoint = super()._load_file(filename)
-        except Exception as error:  # what unpickling raises depends on the damage
-            raise UserError(
-                f"{self.source} is damaged, or holds more than weights ({type(error).__name__})."
-            ) from error
-        # timm, MMDetection and Lightning keep the tensors under this key.
-        tensors = checkpoint["model"] = checkpoint["model"].get("state_dict", checkpoint["model"])
-        if not all(isinstance(value, Tensor | np.ndarray) for value in tensors.values()):
-            raise UserError(f"{self.source} holds neither a state dict nor a checkpoint we know.")
-        consume_prefix_in_state_dict_if_present(tensors, "module.")
-        return checkpoint
+        return read_weights(filename)
 
     def _load_model(self, checkpoint: dict[str, Any]) -> None:
         own = self.model.state_dict()
@@ -148,15 +118,8 @@ class _StrictLoader(DetectionCheckpointer):
             raise UserError(f"{self.source} is a ResNet, but the model's backbone is not.")
         if resnet is None:
             return "backbone."
-        # With Detectron2's Caffe defaults every tensor fits, and the features are wrong.
-        blocks = [block for block in resnet.modules() if isinstance(block, BottleneckBlock)]
-        if torchvision and any(block.conv1.stride != (1, 1) for block in blocks):
-            raise UserError(f"{self.source} needs MODEL.RESNETS.STRIDE_IN_1X1 False.")
-        if torchvision and hasattr(self.model, "pixel_std") and (self.model.pixel_std == 1).all():
-            raise UserError(
-                f"{self.source} needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN [123.675,116.28,103.53] "
-                "and MODEL.PIXEL_STD [58.395,57.12,57.375]."
-            )
+        if torchvision:
+            check_imagenet_settings(self.model, self.source)
         return prefix
 
     def _restart_class_layers(self, checkpoint: dict[str, Any], own: dict[str, Any]) -> None:

@@ -1,13 +1,19 @@
 """Reading registered datasets, with a clear message for what is missing."""
 
-import pickle
+import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog, MetadataCatalog, load_proposals_into_dataset
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+from detectron2.utils.file_io import PathManager
 
 from ..errors import UserError
+from ..pickles import load_arrays
+from .fingerprints import fingerprints
 from .labels import Record
 
 
@@ -41,9 +47,23 @@ def get_records(name: str) -> list[Record]:
 
 
 def _with_proposals(name: str, records: list[Record], file: str) -> list[Record]:
+    """As Detectron2's `load_proposals_into_dataset`, which would run any code in the file."""
     try:
-        return load_proposals_into_dataset([dict(record) for record in records], file)
-    except (OSError, KeyError, EOFError, pickle.UnpicklingError) as error:
+        with PathManager.open(file, "rb") as stream:
+            stored = load_arrays(stream)
+        # Detectron 1 has other names.
+        ids = stored.get("ids", stored.get("indexes"))
+        logits = stored.get("objectness_logits", stored.get("scores"))
+        proposals = {
+            str(image_id): {
+                "proposal_boxes": boxes[scores.argsort()[::-1]],
+                "proposal_objectness_logits": np.sort(scores)[::-1],
+                "proposal_bbox_mode": BoxMode(stored.get("bbox_mode", BoxMode.XYXY_ABS)),
+            }
+            for image_id, boxes, scores in zip(ids, stored["boxes"], logits, strict=True)
+        }
+        return [record | proposals[str(record["image_id"])] for record in records]
+    except Exception as error:  # what unpickling raises depends on the damage
         raise UserError(
             f"Cannot read the proposals of every image of {name} from {file} ({error!r}). "
             f"Evaluating a ProposalNetwork on it writes inference/{name}/box_proposals.pkl."
@@ -52,7 +72,7 @@ def _with_proposals(name: str, records: list[Record], file: str) -> list[Record]
 
 def read_datasets(cfg: CfgNode, part: str) -> list[tuple[str, list[Record]]]:
     """The names and records of DATASETS.TRAIN or TEST, with stored proposals if the model asks."""
-    names, files = cfg.DATASETS[part], cfg.DATASETS[f"PROPOSAL_FILES_{part}"]
+    names, files = getattr(cfg.DATASETS, part), cfg.DATASETS[f"PROPOSAL_FILES_{part}"]
     if not cfg.MODEL.LOAD_PROPOSALS:
         return [(name, get_records(name)) for name in names]
     if len(files) < len(names):
@@ -75,6 +95,16 @@ def training_records(cfg: CfgNode) -> list[Record]:
                     f"{record['file_name']} has none."
                 )
     return labelled if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else records
+
+
+def data_digest(records: Sequence[Record]) -> str:
+    """A hash of the images' content and their labels, whatever their names, places and order."""
+    fields = "bbox", "category_id", "iscrowd", "difficult", "segmentation", "keypoints"
+    hashes = []
+    for image, record in zip(fingerprints(records), records, strict=True):
+        labels = [[label.get(key) for key in fields] for label in record.get("annotations", [])]
+        hashes.append(hashlib.sha256(json.dumps([image, labels], default=str).encode()).digest())
+    return hashlib.sha256(b"".join(sorted(hashes))).hexdigest()
 
 
 def class_names(datasets: Sequence[str], num_classes: int) -> list[str]:

@@ -89,7 +89,6 @@ class Labels(NamedTuple):
     masks: Polygons | np.ndarray | None = None
     keypoints: np.ndarray | None = None
     proposals: np.ndarray | None = None
-    tints: np.ndarray | None = None  # the colour changes that are left to the device
 
 
 Sample = tuple[torch.Tensor, Labels]

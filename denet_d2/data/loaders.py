@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, MapDataset
-from detectron2.data.samplers import InferenceSampler
+from detectron2.data.samplers import InferenceSampler, RepeatFactorTrainingSampler
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset, default_collate
 
+from ..config import choose
 from ..devices import usable_cores
 from ..errors import UserError, attempt, unwrap
-from .colors import apply_tints
 from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
 from .mosaic import mosaic
@@ -37,11 +37,33 @@ def _order(seed: int, epoch: int, length: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(length)
 
 
+def _phase(seed: int, epoch: int) -> float:
+    return np.random.default_rng([seed, 3, epoch]).random()
+
+
+def repeat_factors(cfg: CfgNode, records: Sequence[Record]) -> np.ndarray | None:
+    """How often DATALOADER.SAMPLER_TRAIN shows each image in an epoch, unless that is once."""
+    samplers = {"TrainingSampler": False, "RepeatFactorTrainingSampler": True}
+    if not choose(samplers, cfg.DATALOADER.SAMPLER_TRAIN, "DATALOADER.SAMPLER_TRAIN"):
+        return None
+    return RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
+        records, cfg.DATALOADER.REPEAT_THRESHOLD
+    ).numpy()
+
+
 class TrainingSamples(Dataset[Sample]):
-    """The endless sequence of augmented samples of a run, reshuffled for every epoch."""
+    """The endless sequence of augmented samples of a run, reshuffled for every epoch.
+
+    `mosaics` is the share of samples that join four images. `repeats` are `repeat_factors`.
+    """
 
     def __init__(
-        self, records: Sequence[Record], mapper: TrainingMapper, seed: int, mosaics: float = 0
+        self,
+        records: Sequence[Record],
+        mapper: TrainingMapper,
+        seed: int,
+        mosaics: float = 0,
+        repeats: np.ndarray | None = None,
     ) -> None:
         if not 0 <= mosaics <= 1:
             raise UserError("INPUT.AUGMENT.MOSAIC must be from 0 to 1.")
@@ -52,6 +74,8 @@ class TrainingSamples(Dataset[Sample]):
         self.mapper = mapper
         self.seed = seed
         self.mosaics = mosaics
+        self._ends = np.cumsum(np.ones(len(records)) if repeats is None else repeats, dtype=float)
+        self.per_epoch = round(self._ends[-1])
 
     def __getitems__(self, positions: list[int]) -> list[Sample] | UserError:
         """Without workers the model is waiting, so its cores share the batch."""
@@ -60,8 +84,11 @@ class TrainingSamples(Dataset[Sample]):
             return attempt(list, pool.map(self.__getitem__, positions))
 
     def __getitem__(self, position: int) -> Sample:
-        epoch, place = divmod(position, len(self.records))
-        record = self.records[_order(self.seed, epoch, len(self.records))[place]]
+        epoch, place = divmod(position, self.per_epoch)
+        # Evenly spaced points on the images' shares: each gets its factor, rounded at random.
+        point = _order(self.seed, epoch, self.per_epoch)[place] + _phase(self.seed, epoch)
+        index = np.searchsorted(self._ends, point * (self._ends[-1] / self.per_epoch), "right")
+        record = self.records[index]
         rng = np.random.default_rng([self.seed, 1, position])
         sample = self.mapper.draw(record, rng)
         if rng.random() >= self.mosaics:
@@ -115,8 +142,6 @@ def _pack(samples: list[Sample] | UserError) -> PackedBatch | UserError:
 def _unpack(device: torch.device, batch: PackedBatch | UserError) -> list[Record]:
     images, labels = unwrap(batch)
     images = images.to(device, non_blocking=True)
-    if tints := [own.tints for own in labels if own.tints is not None]:
-        images = apply_tints(images, tints)
     return list(map(training_input, images.permute(0, 3, 1, 2), labels))
 
 
@@ -152,4 +177,4 @@ def inference_batch_size(cfg: CfgNode) -> int:
     """Stock models pad to the largest image of a batch, which changes the others' results."""
     # One image's masks can take a gigabyte.
     batched = cfg.MODEL.META_ARCHITECTURE == "DeNet" and not cfg.MODEL.MASK_ON
-    return cfg.TEST.IMS_PER_BATCH if batched else 1
+    return max(cfg.TEST.IMS_PER_BATCH, 1) if batched else 1

@@ -13,9 +13,9 @@ from detectron2.config import CfgNode
 from detectron2.data.detection_utils import create_keypoint_hflip_indices
 from PIL import Image
 
-from ..config import choose
+from ..config import choose, training_size
 from ..errors import UserError
-from .colors import draw_color_change, to_tints
+from .colors import draw_color_change
 from .images import read_reduced
 from .labels import (
     Labels,
@@ -28,7 +28,7 @@ from .labels import (
 )
 from .photo_cache import PhotoCache
 from .pixels import resize, shrink_towards, warp
-from .windows import WINDOWS, Window, draw_window, stay_visible
+from .windows import Window, build_window, stay_visible
 
 
 def _to_tensor(pixels: np.ndarray, image_format: str, given: str = "RGB") -> torch.Tensor:
@@ -61,7 +61,6 @@ class TrainingMapper:
     """Warps a random window of the image onto a square. INPUT.AUGMENT explains the fields.
 
     Masks, keypoints and stored `proposals` follow the pixels if their fields ask for them.
-    With `defers_colors`, `draw` gives the colour change as a tint and does not apply it.
     """
 
     size: int
@@ -75,14 +74,14 @@ class TrainingMapper:
     masks: bool = False
     mirrored_keypoints: tuple[int, ...] = ()
     proposals: int = 0
-    defers_colors: bool = False
+    value_range: tuple[float, ...] = ()
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingMapper":
         augment = cfg.INPUT.AUGMENT
         return cls(
-            size=max(cfg.INPUT.MIN_SIZE_TRAIN),
-            window=choose(WINDOWS, augment.WINDOW, "INPUT.AUGMENT.WINDOW"),
+            size=training_size(cfg),
+            window=build_window(cfg),
             color=augment.COLOR,
             mirror=choose(
                 {"horizontal": True, "none": False}, cfg.INPUT.RANDOM_FLIP, "INPUT.RANDOM_FLIP"
@@ -94,11 +93,12 @@ class TrainingMapper:
             masks=cfg.MODEL.MASK_ON,
             mirrored_keypoints=_mirrored_keypoints(cfg) if cfg.MODEL.KEYPOINT_ON else (),
             proposals=cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN,
+            value_range=tuple(cfg.INPUT.VALUE_RANGE),
         )
 
     @cached_property
     def photos(self) -> PhotoCache:
-        return PhotoCache(2 * self.size)  # enough for ZoomWindow's closest window
+        return PhotoCache(2 * self.size, self.value_range)  # enough for ZoomWindow's closest window
 
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         # Detectron2's loaders seed numpy's global generator, and pass none.
@@ -114,7 +114,7 @@ class TrainingMapper:
         ]
         boxes, classes = boxes_and_classes(objects)
         full_size = np.array([record["width"], record["height"]])
-        window = draw_window(self.window, record["width"], record["height"], boxes, rng)
+        window = self.window(record["width"], record["height"], boxes, rng)
         scale = self.size / (window[2:] - window[:2])
         shift = -window[:2] * scale
         long_side = math.ceil(full_size.max() * scale.max())
@@ -124,11 +124,10 @@ class TrainingMapper:
         if long_side <= self.photos.long_side <= full_size.max() / 2:
             image, size = self.photos.read(record["file_name"])
         else:
-            image, size = read_reduced(record["file_name"], long_side)
+            image, size = read_reduced(record["file_name"], long_side, self.value_range)
         _check_size(record, size)
         image = shrink_towards(image, long_side)
-        change = draw_color_change(image, self.color, rng)
-        image = image if self.defers_colors else cv2.transform(image, change)
+        image = cv2.transform(image, draw_color_change(image, self.color, rng))
         image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)
 
         kept = stay_visible(boxes, window, self.min_visible)
@@ -137,16 +136,12 @@ class TrainingMapper:
             Placement(scale, shift, (self.size, self.size)),
         )
         boxes, mirrored = place.boxes(boxes[kept]), self.mirrored_keypoints
-        tints = None
-        if self.defers_colors:
-            tints = to_tints(place.boxes(np.append([0, 0], full_size)), change, self.image_format)
         return _to_tensor(image, self.image_format), Labels(
             place.clip(boxes) if self.clip_boxes else boxes,
             classes[kept],
             place.masks(objects, *size) if self.masks else None,
             place.keypoints(objects, mirrored) if mirrored else None,
             place.proposals(record, self.proposals) if self.proposals else None,
-            tints,
         )
 
 
@@ -158,11 +153,13 @@ class InferenceMapper:
     max_size: int
     image_format: str
     proposals: int = 0
+    value_range: tuple[float, ...] = ()
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "InferenceMapper":
         proposals = cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
-        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT, proposals)
+        sizes = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+        return cls(*sizes, cfg.INPUT.FORMAT, proposals, tuple(cfg.INPUT.VALUE_RANGE))
 
     def __call__(self, record: Record) -> Record:
         inputs = self.prepare(record["file_name"])
@@ -181,7 +178,7 @@ class InferenceMapper:
         if isinstance(source, np.ndarray):
             image, (height, width), given = source, source.shape[:2], array_format
         else:
-            image, (height, width) = read_reduced(source, self.max_size)
+            image, (height, width) = read_reduced(source, self.max_size, self.value_range)
             given = "RGB"
         # Detectron2 turns resizing off with a size of 0.
         scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1

@@ -16,7 +16,7 @@ def mosaic(samples: Sequence[Sample], min_visible: float, rng: np.random.Generat
     side = image.shape[-1]
     cut_x, cut_y = rng.integers(int(0.3 * side), int(0.7 * side), 2)
     tiles = product([(0, cut_x), (cut_x, side)], [(0, cut_y), (cut_y, side)])
-    boxes, classes, tints = [], [], []
+    boxes, classes = [], []
     for (source, labels), ((x0, x1), (y0, y1)) in zip(samples, tiles, strict=True):
         size = np.array([x1 - x0, y1 - y0])
         focus = rng.choice(labels.boxes) if len(labels.boxes) else np.array([0, 0, side, side])
@@ -28,8 +28,4 @@ def mosaic(samples: Sequence[Sample], min_visible: float, rng: np.random.Generat
         shift, tile = [x0 - x, y0 - y] * 2, ([x0, y0] * 2, [x1, y1] * 2)
         boxes.append((labels.boxes[kept] + shift).clip(*tile))
         classes.append(labels.classes[kept])
-        if labels.tints is not None:
-            regions, changes = np.hsplit(labels.tints, [4])
-            tints.append(np.hstack([(regions + shift).clip(*tile), changes]))
-    joined = Labels(np.concatenate(boxes), np.concatenate(classes))
-    return image, joined._replace(tints=np.concatenate(tints) if tints else None)
+    return image, Labels(np.concatenate(boxes), np.concatenate(classes))

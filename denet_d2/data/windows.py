@@ -4,45 +4,123 @@ A window is x0, y0, x1, y1 in the image's pixels, and may reach past the image.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from detectron2.config import CfgNode
 
-Window = Callable[[int, int, np.random.Generator], np.ndarray]
+from ..config import choose
+from ..errors import UserError
+
+# From the image's width and height, its N×4 boxes and the sample's generator.
+Window = Callable[[int, int, np.ndarray, np.random.Generator], np.ndarray]
 ATTEMPTS = 10
+# The share of DeNet+'s windows that look for a part of the image without objects.
+BACKGROUND_SHARE = 0.1
+
+
+def whole_image(width: int, height: int, *_: object) -> np.ndarray:
+    """The image with a border up to a square, as at test time."""
+    return np.array([0.0, 0.0, max(width, height), max(width, height)])
+
+
+def inception_window(
+    width: int, height: int, boxes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The paper's: 8% to 100% of the bordered square, with an aspect from 3/4 to 4/3."""
+    side = max(width, height)
+    border = (side - np.array([width, height])) / 2
+    for _ in range(ATTEMPTS):
+        stretch = _stretch(4 / 3, rng)
+        size = np.minimum(side * np.sqrt(rng.uniform(0.08, 1)) * stretch, side)
+        start = rng.random(2) * (side - size) - border
+        if _shows_an_object(window := np.concatenate([start, start + size]), boxes):
+            return window
+    return whole_image(width, height)
+
+
+def zoom_window(width: int, height: int, boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """DeNet+'s: 0.55 to 1.45 of the long side, covering as much of the image as it can.
+
+    A few are closer, and empty: a model that never saw an input without objects invents some.
+    """
+
+    def draw(low: float, high: float) -> np.ndarray:
+        stretch = _stretch(1.2, rng)
+        return _place(
+            max(width, height) * _log_uniform(rng, low, high) * stretch, width, height, rng
+        )
+
+    for _ in range(ATTEMPTS if rng.random() < BACKGROUND_SHARE else 0):
+        if not visible_share(boxes, window := draw(0.2, 0.8)).any():
+            return window
+    for _ in range(ATTEMPTS):
+        if _shows_an_object(window := draw(0.55, 1.45), boxes):
+            return window
+    return whole_image(width, height)
+
+
+def _stock_crop(
+    crop: CfgNode, width: int, height: int, boxes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Detectron2's INPUT.CROP, whose shorter side grows to make a square."""
+    size, whole = np.array(crop.SIZE, float), np.array([height, width])
+    sides = {
+        "relative": size * whole,
+        "relative_range": (size + rng.random(2) * (1 - size)) * whole,
+        "absolute": size,
+        "absolute_range": rng.uniform(*np.sort(size.clip(max=whole[:, None])).T),
+    }
+    side = np.minimum(choose(sides, crop.TYPE, "INPUT.CROP.TYPE"), whole).max()
+    return _place(np.full(2, side), width, height, rng)
+
+
+def _multi_scale(
+    window: Window,
+    sizes: range | tuple[int, ...],
+    width: int,
+    height: int,
+    boxes: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The window, widened so that its content takes one of `sizes` in an input of the largest."""
+    start, end = window(width, height, boxes, rng).reshape(2, 2)
+    return np.concatenate([start, start + (end - start) * max(sizes) / rng.choice(sizes)])
+
+
+def build_window(cfg: CfgNode) -> Window:
+    """From INPUT.AUGMENT.WINDOW, and Detectron2's keys for crops and several training sizes."""
+    windows: dict[str, Window] = {
+        "InceptionWindow": inception_window,
+        "ZoomWindow": zoom_window,
+        "WholeImage": whole_image,
+    }
+    window = choose(windows, cfg.INPUT.AUGMENT.WINDOW, "INPUT.AUGMENT.WINDOW")
+    if (crop := cfg.INPUT.CROP).ENABLED:
+        if len(crop.SIZE) != 2 or min(crop.SIZE) <= 0:
+            raise UserError("INPUT.CROP.SIZE must be two numbers above 0.")
+        window = partial(_stock_crop, crop)
+    listed = tuple(cfg.INPUT.MIN_SIZE_TRAIN)
+    samplings = {"choice": listed, "range": range(min(listed), max(listed) + 1)}
+    sizes = choose(samplings, cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING, "INPUT.MIN_SIZE_TRAIN_SAMPLING")
+    return partial(_multi_scale, window, sizes) if len(sizes) > 1 else window
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
-def whole_image(width: int, height: int, rng: np.random.Generator) -> np.ndarray:
-    """The image with a border up to a square, as at test time."""
-    return np.array([0.0, 0.0, max(width, height), max(width, height)])
+def _stretch(aspect: float, rng: np.random.Generator) -> np.ndarray:
+    return _log_uniform(rng, 1 / aspect, aspect) ** np.array([0.5, -0.5])
 
 
-def inception_window(width: int, height: int, rng: np.random.Generator) -> np.ndarray:
-    """The paper's: 8% to 100% of the bordered square, with an aspect from 3/4 to 4/3."""
-    side = max(width, height)
-    stretch = _log_uniform(rng, 3 / 4, 4 / 3) ** np.array([0.5, -0.5])
-    size = np.minimum(side * np.sqrt(rng.uniform(0.08, 1)) * stretch, side)
-    border = (side - np.array([width, height])) / 2
-    start = rng.random(2) * (side - size) - border
-    return np.concatenate([start, start + size])
-
-
-def zoom_window(width: int, height: int, rng: np.random.Generator) -> np.ndarray:
-    """DeNet+'s: 0.55 to 1.45 of the long side, covering as much of the image as it can."""
-    stretch = _log_uniform(rng, 1 / 1.2, 1.2) ** np.array([0.5, -0.5])
-    size = max(width, height) * _log_uniform(rng, 0.55, 1.45) * stretch
+def _place(size: np.ndarray, width: int, height: int, rng: np.random.Generator) -> np.ndarray:
     start = rng.random(2) * (np.array([width, height]) - size)
     return np.concatenate([start, start + size])
 
 
-WINDOWS: dict[str, Window] = {
-    "InceptionWindow": inception_window,
-    "ZoomWindow": zoom_window,
-    "WholeImage": whole_image,
-}
+def _shows_an_object(window: np.ndarray, boxes: np.ndarray) -> bool:
+    return not len(boxes) or visible_share(boxes, window).max() >= 0.5
 
 
 def visible_share(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
@@ -54,14 +132,3 @@ def visible_share(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
 def stay_visible(boxes: np.ndarray, window: np.ndarray, least_share: float) -> np.ndarray:
     share = visible_share(boxes, window)
     return (share >= least_share) & (share > 0)
-
-
-def draw_window(
-    draw: Window, width: int, height: int, boxes: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """A window that shows at least half of some box, or else the whole image."""
-    for _ in range(ATTEMPTS):
-        window = draw(width, height, rng)
-        if not len(boxes) or visible_share(boxes, window).max() >= 0.5:
-            return window
-    return whole_image(width, height, rng)

@@ -1,5 +1,6 @@
 """The trainer and its hooks."""
 
+from . import stock
 from .hooks import Evaluate, SaveCheckpoints, StopOnSignal, WriteMetrics
 from .launch import Cluster, launch
 from .optimizer import build_optimizer
@@ -16,4 +17,5 @@ __all__ = [
     "WriteMetrics",
     "build_optimizer",
     "launch",
+    "stock",
 ]

@@ -59,20 +59,19 @@ class StopOnSignal(HookBase):
 
 
 class Evaluate(HookBase):
-    """Stores what `evaluate` returns every `period` steps, and at the end."""
+    """Stores what `evaluate` returns every TEST.EVAL_PERIOD steps, and at the end."""
 
-    def __init__(self, period: int, evaluate: Callable[[], dict[str, Any]]) -> None:
-        self.period, self.evaluate = period, evaluate
+    def __init__(self, evaluate: Callable[[], dict[str, Any]]) -> None:
+        self.evaluate = evaluate
 
     def after_step(self) -> None:
-        due = self.period > 0 and self.trainer.steps_done % self.period == 0
-        if due and not self.trainer.finished:
+        if self.trainer.evaluation_is_due:
             self.after_train()
 
     def after_train(self) -> None:
         self.trainer.read_losses()
-        results = flatten_results_dict(self.evaluate())
-        self.trainer.storage.put_scalars(**results, smoothing_hint=False)
+        self.results = self.evaluate()
+        self.trainer.storage.put_scalars(**flatten_results_dict(self.results), smoothing_hint=False)
         comm.synchronize()
 
 

@@ -81,7 +81,10 @@ def _run(local_rank: int, main: Callable[[], None], cluster: Cluster, device: st
         raise UserError(
             f"The processes cannot meet at --dist-url {cluster.url}: {error}"
         ) from error
-    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(cluster.processes)
+    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(cluster.processes, timeout=TIMEOUT)
+    # Beside NCCL, Detectron2 would gather objects in a Gloo group that waits only 30 minutes.
+    side_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    comm._get_global_gloo_group = lambda: side_group
     main()
     comm.synchronize()
     dist.destroy_process_group()

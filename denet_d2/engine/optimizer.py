@@ -14,7 +14,7 @@ from ..modeling.build import find_resnet
 from .schedule import base_rate
 
 
-def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(solver: CfgNode, model: nn.Module, fused: bool = True) -> torch.optim.Optimizer:
     """Each group's `base_lr` is its rate before the schedule."""
     _, resnet = find_resnet(model)
     pretrained = set(resnet.modules()) if resnet is not None else set()
@@ -27,18 +27,21 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             elif name == "bias" and solver.WEIGHT_DECAY_BIAS is not None:
                 decay = solver.WEIGHT_DECAY_BIAS
             if parameter.requires_grad:
-                groups[module in pretrained, decay].append(parameter)
-    rates = {True: base_rate(solver) * solver.RESNET_LR_FACTOR, False: base_rate(solver)}
+                rate = base_rate(solver) * (solver.RESNET_LR_FACTOR if module in pretrained else 1)
+                # Whatever the rates, the groups stay the same, so that a run can change them.
+                is_apart = name == "bias" and solver.BIAS_LR_FACTOR != 1
+                rate *= solver.BIAS_LR_FACTOR if is_apart else 1
+                groups[module in pretrained, is_apart, decay, rate].append(parameter)
     optimizers: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
         "AdamW": torch.optim.AdamW,
     }
     optimizer = choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
         [
-            {"params": params, "weight_decay": decay, "lr": rates[slow], "base_lr": rates[slow]}
-            for (slow, decay), params in groups.items()
+            {"params": params, "weight_decay": decay, "lr": rate, "base_lr": rate}
+            for (*_, decay, rate), params in groups.items()
         ],
-        fused=True,
+        fused=fused,
     )
     if solver.OPTIMIZER == "SGD" and solver.MOMENTUM:
         # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.

@@ -37,7 +37,9 @@ def rate_factor(solver: CfgNode, step: int, progress: float) -> float:
         "WarmupCosineLR": (1 + math.cos(math.pi * progress)) / 2,
     }
     warmup = max((step + 1) / max(solver.WARMUP_ITERS, 1), progress / MAX_WARMUP_SHARE)
-    return min(warmup, 1) * choose(decays, solver.LR_SCHEDULER_NAME, "SOLVER.LR_SCHEDULER_NAME")
+    rise = choose({"linear": warmup, "constant": 0}, solver.WARMUP_METHOD, "SOLVER.WARMUP_METHOD")
+    share = 1 if warmup >= 1 else solver.WARMUP_FACTOR + (1 - solver.WARMUP_FACTOR) * rise
+    return share * choose(decays, solver.LR_SCHEDULER_NAME, "SOLVER.LR_SCHEDULER_NAME")
 
 
 @dataclass
@@ -52,7 +54,7 @@ class TimeLimit:
     reserve: float = 0.0
 
     def begin(self, spent: float) -> None:
-        """Start training, with `spent` seconds of the limit used before an interruption."""
+        """Count progress from now. `spent` seconds were used before an interruption."""
         self._began, self._done = time.time(), min(spent / self.seconds, 1)
         self._deadline = self.started + self.seconds - spent
 

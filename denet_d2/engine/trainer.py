@@ -5,22 +5,25 @@ import logging
 import math
 import secrets
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase
+from detectron2.engine import DefaultTrainer, TrainerBase
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
+from fvcore.nn.precise_bn import update_bn_stats
 from torch import Tensor
 
 from ..checkpoint import CheckpointStore, load_weights
 from ..checkpoint.design import design_of, differences
-from ..config import class_count_node
-from ..data.catalog import class_names, read_datasets, training_records
+from ..config import check_stock_keys, class_count_node
+from ..data.catalog import class_names, data_digest, read_datasets, training_records
+from ..data.fingerprints import fingerprints
+from ..data.images import dataset_value_range
 from ..data.labels import Record
-from ..data.loaders import TrainingSamples, training_batches
+from ..data.loaders import TrainingSamples, repeat_factors, training_batches
 from ..data.mappers import TrainingMapper
 from ..devices import fast_dtype
 from ..errors import UserError
@@ -52,7 +55,10 @@ class Trainer(TrainerBase):
 
     def __init__(self, cfg: CfgNode, time_limit: TimeLimit | None = None) -> None:
         super().__init__()
-        self.cfg, self.time_limit = cfg, time_limit
+        check_stock_keys(cfg)
+        cfg = DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size()).clone()
+        cfg.defrost()
+        self.cfg, self.time_limit, self.store = cfg, time_limit, CheckpointStore(cfg.OUTPUT_DIR)
         self._started = time_limit.started if time_limit else time.time()
         if cfg.SOLVER.IMS_PER_BATCH < 1 or cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of {comm.get_world_size()}.")
@@ -60,19 +66,32 @@ class Trainer(TrainerBase):
         self.test_sets = read_datasets(cfg, "TEST")  # a fault must not wait for the end
         datasets = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
         self.classes = class_names(datasets, class_count_node(cfg).NUM_CLASSES)
-        self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, len(records))
+        self.trained_on, self.data = in_first_process(
+            lambda: (frozenset(fingerprints(records)), data_digest(records))
+        )
+        recorded = self.store.recorded_config() if self.store.has_checkpoints() else None
+        if recorded and recorded.SOLVER.BASE_LR == cfg.SOLVER.BASE_LR:
+            cfg.SOLVER.RATE_AT_BATCH = recorded.SOLVER.RATE_AT_BATCH  # a run keeps its rate
+        if not cfg.INPUT.VALUE_RANGE:
+            chosen = recorded.INPUT.VALUE_RANGE if recorded else dataset_value_range(records)
+            cfg.INPUT.VALUE_RANGE = chosen
+        if cfg.INPUT.VALUE_RANGE:
+            logger.info(
+                "In deep images, {:g} is black and {:g} white.".format(*cfg.INPUT.VALUE_RANGE)
+            )
 
         seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
         torch.manual_seed(seed)
         self.model = build_detector(cfg).train()
         device = self.model.device
-        mapper = replace(TrainingMapper.from_config(cfg), defers_colors=device.type == "cuda")
-        self.samples = TrainingSamples(records, mapper, seed, cfg.INPUT.AUGMENT.MOSAIC)
+        mapper, repeats = TrainingMapper.from_config(cfg), repeat_factors(cfg, records)
+        self.samples = TrainingSamples(records, mapper, seed, cfg.INPUT.AUGMENT.MOSAIC, repeats)
+        self.max_iter = 0 if time_limit else total_steps(cfg.SOLVER, self.samples.per_epoch)
+        rate_factor(cfg.SOLVER, 0, 0)  # checks the schedule's keys
         check_norms(self.model)
         self.optimizer = build_optimizer(cfg.SOLVER, self.model)
         self.dtype = fast_dtype(device) if cfg.SOLVER.AMP.ENABLED else torch.float32
         self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        self.store = CheckpointStore(cfg.OUTPUT_DIR)
         self.images_per_pass = cfg.SOLVER.IMS_PER_PASS
         self.steps_done, self.progress, self._seconds_before = 0, 0.0, 0.0
         self.losses = LossLog(overflow_is_normal=self.scaler.is_enabled())
@@ -82,8 +101,13 @@ class Trainer(TrainerBase):
         return self.progress >= 1
 
     @property
+    def evaluation_is_due(self) -> bool:
+        period = self.cfg.TEST.EVAL_PERIOD
+        return period > 0 and self.steps_done % period == 0 and not self.finished
+
+    @property
     def epoch(self) -> float:
-        return self.steps_done * self.cfg.SOLVER.IMS_PER_BATCH / len(self.samples.records)
+        return self.steps_done * self.cfg.SOLVER.IMS_PER_BATCH / self.samples.per_epoch
 
     @property
     def seconds(self) -> float:
@@ -98,10 +122,13 @@ class Trainer(TrainerBase):
         """Continue from the newest checkpoint if asked and there is one, or load MODEL.WEIGHTS."""
         state = self.store.load_latest() if resume else None
         if state is None:
-            load_weights(self.model, self.cfg.MODEL.WEIGHTS, self.classes, for_training=True)
+            state = load_weights(
+                self.model, self.cfg.MODEL.WEIGHTS, self.classes, for_training=True
+            )
         else:
             self.load_state_dict(state)
             logger.info(f"Resuming after step {self.steps_done}.")
+        self.trained_on = self.trained_on.union(state.get("trained_on", ()))
         if len(set(comm.all_gather(self.steps_done))) > 1:
             raise UserError(f"To resume, every machine must see the same {self.cfg.OUTPUT_DIR}.")
 
@@ -118,9 +145,14 @@ class Trainer(TrainerBase):
                 self.before_step()
                 self.run_step()
                 self.steps_done += 1
+                if self.time_limit and self.iter == self.start_iter:
+                    # The first step compiles and tunes, which must not use up the warm-up.
+                    self.time_limit.begin(self._seconds_before)
                 self._update_progress()
                 if self.finished or self.steps_done % READ_PERIOD == 0:
                     self.read_losses()
+                if self.cfg.TEST.PRECISE_BN.ENABLED and (self.finished or self.evaluation_is_due):
+                    self._recompute_norm_statistics()
                 self.after_step()
             self.iter = self.steps_done - 1
             self.after_train()
@@ -193,6 +225,13 @@ class Trainer(TrainerBase):
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
         return totals
 
+    def _recompute_norm_statistics(self) -> None:
+        batches = training_batches(self.cfg, self.samples, self.steps_done)
+        with EventStorage(), self.autocast():
+            pieces = (batch[:: self._passes] for batch in batches)
+            update_bn_stats(self.model, pieces, self.cfg.TEST.PRECISE_BN.NUM_ITER)
+        share_buffers(self.model)
+
     def read_losses(self) -> None:
         """Log the steps since the last call, and make the replicas equal. All processes call it."""
         if self.losses.unread:
@@ -225,6 +264,8 @@ class Trainer(TrainerBase):
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "classes": self.classes,
+            "trained_on": sorted(self.trained_on),
+            "data": self.data,
             "design": design_of(self.cfg),
             "seed": self.samples.seed,
             "images_per_batch": self.cfg.SOLVER.IMS_PER_BATCH,
@@ -238,6 +279,11 @@ class Trainer(TrainerBase):
             raise UserError(f"{refusal}: another trainer, or a newer denet_d2, wrote it.")
         if state["classes"] != self.classes:
             raise UserError(f"{refusal}: its classes are {state['classes']}, not {self.classes}.")
+        if state.get("data", self.data) != self.data:
+            raise UserError(
+                f"{refusal}: it trained on other images or labels. Train into another folder; to "
+                "start from this run, give its model file as the model or as MODEL.WEIGHTS."
+            )
         if state["images_per_batch"] != self.cfg.SOLVER.IMS_PER_BATCH:
             raise UserError(f"{refusal}: its SOLVER.IMS_PER_BATCH is {state['images_per_batch']}.")
         # The checkpoints of release 0.1 do not hold their design.
@@ -257,7 +303,10 @@ class Trainer(TrainerBase):
                 raise ValueError("another optimiser")
             self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": settings})
         except (RuntimeError, ValueError) as error:
-            raise UserError(f"{refusal}: it trained another model or optimiser.") from error
+            raise UserError(
+                f"{refusal}: it trained another model or optimiser. SOLVER.OPTIMIZER must stay, "
+                "and SOLVER.BIAS_LR_FACTOR cannot change to or from 1."
+            ) from error
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         normalizers = state.get("loss_normalizers", [None])

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +14,15 @@ from ..config import require_whole_detector
 from ..data import Dataset, load_dataset, read_image
 from ..data.splits import split_to_score, training_and_validation
 from ..errors import UserError
-from ..files import write_atomically
 from ..inference import Predictor
 from ..reports.history import read_history, series
 from ..reports.page import REPORT_FILE
 from ..reports.plots import line_chart
-from ..reports.results import Results
+from ..reports.results import Results, results_folder
 from .evaluation import evaluate
 from .options import TrainingOptions
 from .plan import base_config, settle
+from .run_record import RunRecord
 
 TIMED_IMAGES = 30
 COLUMNS = ("model", "minutes", "epochs", "AP", "AP50", "AP75", "ms per image")
@@ -47,11 +48,22 @@ def settle_for_all(shared: TrainingOptions, dataset: Dataset, split: str | None)
     return settle(shared, training)
 
 
+def check_reusable(folder: Path, options: TrainingOptions, dataset: Dataset) -> None:
+    """Refuse a folder whose run is not the one that these options would start now."""
+    if (saved := RunRecord.load(folder)) is None:
+        return
+    if not saved.options.is_like(options):
+        raise UserError(f"{folder} holds a run with other options. Give another --out.")
+    if saved.digest != RunRecord.begin(options, dataset)[0].digest:
+        raise UserError(
+            f"{folder} holds a run from before the data, the labels or the config changed. "
+            "Delete it, or give another --out."
+        )
+
+
 def train_apart(data: Path, folder: Path, options: TrainingOptions) -> None:
     """In a process of its own, so that each model pays for its start as it would alone."""
-    if (saved := TrainingOptions.load(folder)) and not saved.is_like(options):
-        raise UserError(f"{folder} holds a run with other options. Give another --out.")
-    if not (folder / REPORT_FILE).is_file():
+    if not (RunRecord.load(folder) and (folder / REPORT_FILE).is_file()):
         command = "-m", "denet_d2", "train", data, "--out", folder, "--resume", *options.arguments()
         if subprocess.run([sys.executable, *map(str, command)], stdout=2).returncode:
             raise UserError(f"Training {options.model} failed. The same command continues.")
@@ -73,20 +85,27 @@ def compare(
     data: Path, out: Path, specs: Sequence[str], shared: TrainingOptions, split: str | None
 ) -> Results:
     """A row for each model. Finished runs in `out` are reused."""
+    files = results_folder(out, "compare", "comparison", "inference_time.svg", "training_time.svg")
     dataset = load_dataset(data)
     shared = settle_for_all(shared, dataset, split)
     entries = {spec: _entry(spec, shared) for spec in specs}
+    folders, taken = {}, Counter[str]()
+    for spec, options in entries.items():
+        name = Path(spec).name.replace(":", "-")
+        taken[name.casefold()] += 1
+        number = taken[name.casefold()]
+        folders[spec] = out / (name if number == 1 else f"{name} ({number})")
+        check_reusable(folders[spec], options, dataset)
     rows, curves = [], {}
     for spec, options in entries.items():
-        folder = out / Path(spec).name.replace(":", "-")
-        train_apart(data, folder, options)
+        train_apart(data, folder := folders[spec], options)
         history = read_history(folder)
         seconds, aps = series(history, "AP", "seconds")
         curves[spec] = [second / 60 for second in seconds], aps
         row = {"model": spec, "minutes": seconds[-1] / 60, "epochs": history[-1]["epoch"]}
         rows.append(row | measure(Predictor(folder, threshold=0), dataset, split))
     results = Results(rows, COLUMNS)
-    results.write_table(out, "comparison")
-    results.write_plot(out / "inference_time.svg", "ms per image", "AP")
-    write_atomically(out / "training_time.svg", line_chart(curves, "minutes", "validation AP"))
+    results.write_table(files, "comparison")
+    results.write_plot(files, "inference_time.svg", "ms per image", "AP")
+    files.write("training_time.svg", line_chart(curves, "minutes", "validation AP"))
     return results

@@ -15,8 +15,8 @@ from ..data.splits import split_to_score
 from ..errors import UserError
 from ..evaluation.coverage import IOU_THRESHOLDS, CoverageEvaluator
 from ..inference import Predictor
-from ..reports.results import Results
-from .comparison import measure, settle_for_all, train_apart
+from ..reports.results import Results, results_folder
+from .comparison import check_reusable, measure, settle_for_all, train_apart
 from .evaluation import evaluate
 from .options import TrainingOptions
 
@@ -58,6 +58,8 @@ def vary_rois(
     data: Path, models: Sequence[Path], out: Path, counts: Sequence[int], split: str | None
 ) -> Results:
     """Table 5 and Figure 2."""
+    plots = {"rois_coverage.svg": "coverage", "rois_speed.svg": "images/s", "rois_ap.svg": "AP"}
+    files = results_folder(out, "experiment rois", "rois", *plots)
     cases = [(model, count, _with_rois(model, count)) for model in models for count in counts]
     dataset, rows = load_dataset(data), []
     for model, count, info in cases:
@@ -67,14 +69,15 @@ def vary_rois(
         row |= (measured := measure(predictor, dataset, split))
         rows.append(row | {"images/s": 1000 / measured["ms per image"]})
     results = Results(rows, ("model", "RoIs", "coverage", "images/s", "AP", "AP50"))
-    results.write_table(out, "rois")
-    for name, column in {"coverage": "coverage", "speed": "images/s", "ap": "AP"}.items():
-        results.write_plot(out / f"rois_{name}.svg", "RoIs", column)
+    results.write_table(files, "rois")
+    for name, column in plots.items():
+        results.write_plot(files, name, "RoIs", column)
     return results
 
 
 def cover(data: Path, models: Sequence[Path], out: Path, count: int, split: str | None) -> Results:
     """Table 7."""
+    files = results_folder(out, "experiment coverage", "coverage", "coverage.svg")
     infos = {str(model): _with_rois(model, count) for model in models}
     dataset, columns = load_dataset(data), [f"IoU {iou}" for iou in IOU_THRESHOLDS]
     rows: list[dict[str, Any]] = []
@@ -85,8 +88,8 @@ def cover(data: Path, models: Sequence[Path], out: Path, count: int, split: str 
         for iou, share in zip(IOU_THRESHOLDS, shares, strict=True):
             points.append({"model": name, "IoU": iou, "coverage": share})
     results = Results(rows, ("model", "RoIs", *columns))
-    results.write_table(out, "coverage")
-    Results(points, ()).write_plot(out / "coverage.svg", "IoU", "coverage")
+    results.write_table(files, "coverage")
+    Results(points, ()).write_plot(files, "coverage.svg", "IoU", "coverage")
     return results
 
 
@@ -104,20 +107,26 @@ def vary_losses(
     data: Path, out: Path, triples: Sequence[str], shared: TrainingOptions, split: str | None
 ) -> Results:
     """Table 4. Finished runs in `out` are reused."""
+    files = results_folder(out, "experiment losses", "losses", "losses.svg")
     cases, dataset, rows = list(map(_loss_weights, triples)), load_dataset(data), []
     shared = settle_for_all(shared, dataset, split)
+    runs = []
     for weights in cases:
         names = [f"{weight:g}" for weight in weights]
         pairs = [(f"MODEL.DENET.{key}", name) for key, name in zip(LOSS_KEYS, names, strict=True)]
         # With one seed, the runs see the same samples.
         overrides = sum(pairs, ("SEED", "0", *shared.overrides))
-        train_apart(data, folder := out / "-".join(names), replace(shared, overrides=overrides))
+        folder, options = out / "-".join(names), replace(shared, overrides=overrides)
+        check_reusable(folder, options, dataset)
+        runs.append((weights, names, folder, options))
+    for weights, names, folder, options in runs:
+        train_apart(data, folder, options)
         row: dict[str, Any] = dict(zip(("λs", "λt", "λb"), weights, strict=True))
         row["model"] = f"λs {names[0]}, λb {names[2]}"
         rows.append(row | evaluate(Predictor(folder, threshold=0), dataset, split))
     results = Results(rows, ("λs", "λt", "λb", "AP", "AP50"))
-    results.write_table(out, "losses")
-    results.write_plot(out / "losses.svg", "λt", "AP50")
+    results.write_table(files, "losses")
+    results.write_plot(files, "losses.svg", "λt", "AP50")
     return results
 
 
@@ -131,15 +140,19 @@ def truncate(
         raise UserError(f"{model} has no sparse head of full rank to compress.")
     if min(ranks) < 1:
         raise UserError("--rank must be at least 1.")
+    names = {rank: f"rank{rank}.safetensors" for rank in ranks}
+    others = "svd.svg", *names.values()
+    folder = results_folder(out, "experiment svd", "svd", *others, inputs=[files["full"]])
     dataset, rows = load_dataset(data), []
-    out.mkdir(parents=True, exist_ok=True)
-    for rank in ranks:
-        head.SVD_RANK, files[str(rank)] = rank, out / f"rank{rank}.safetensors"
-        save_model(files[str(rank)], load_detector(info), info)
+    split_to_score(dataset, split, info.trained_on)  # a wrong name must not wait for the files
+    for rank, name in names.items():
+        head.SVD_RANK, files[str(rank)] = rank, out / name
+        with folder.writing(name) as draft:
+            save_model(draft, load_detector(info), info)
     for name, file in files.items():
         row = {"model": str(model), "rank": name, "MB": file.stat().st_size / 1e6}
         rows.append(row | measure(Predictor(file, threshold=0), dataset, split))
     results = Results(rows, ("rank", "MB", "ms per image", "AP", "AP50"))
-    results.write_table(out, "svd")
-    results.write_plot(out / "svd.svg", "MB", "AP")
+    results.write_table(folder, "svd")
+    results.write_plot(folder, "svd.svg", "MB", "AP")
     return results

@@ -1,6 +1,5 @@
-"""The options of `denet train`, which a run's folder remembers."""
+"""The options of `denet train`."""
 
-import json
 import math
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
@@ -10,9 +9,7 @@ from detectron2.config import CfgNode
 
 from ..config import default_config, override
 from ..errors import UserError
-from ..files import write_atomically
 
-RUN_FILE = "denet_run.json"
 # At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
 SIZES = range(96, 4097, 32)
 LENGTH_KEYS = ("SOLVER.EPOCHS", "SOLVER.MAX_ITER")
@@ -51,6 +48,12 @@ class TrainingOptions:
     def _by_key(self) -> dict[str, str]:
         return dict(zip(self.overrides[::2], self.overrides[1::2], strict=True))
 
+    def overrides_since(self, saved: "TrainingOptions") -> tuple[str, ...]:
+        """Those that the config of a run with the `saved` options may not hold."""
+        old = saved._by_key()
+        old = {key: old[key] for key in old.keys() - {*LENGTH_KEYS, "MODEL.DEVICE"}}
+        return tuple(chain(*(pair for pair in self._by_key().items() if pair not in old.items())))
+
     def is_like(self, other: "TrainingOptions") -> bool:
         same_overrides = self._by_key() == other._by_key()
         return same_overrides and replace(self, overrides=other.overrides) == other
@@ -61,21 +64,8 @@ class TrainingOptions:
         del given["overrides"]
         return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
 
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / RUN_FILE, json.dumps(asdict(self), indent=2))
-
-    @classmethod
-    def load(cls, folder: Path) -> "TrainingOptions | None":
-        if not (folder / RUN_FILE).is_file():
-            return None
-        saved = json.loads((folder / RUN_FILE).read_bytes())
-        return cls(**saved | {"overrides": tuple(saved["overrides"])})
-
-    def continuing(self, folder: Path) -> "TrainingOptions":
-        """The options of the run in `folder`, with this length and these overrides if given."""
-        saved = self.load(folder)
-        if saved is None:
-            raise UserError(f"`denet train` did not start the run in {folder}. Give another --out.")
+    def continuing(self, saved: "TrainingOptions", folder: Path) -> "TrainingOptions":
+        """The options `saved` in `folder`, with this length and these overrides if given."""
         for name in ("model", "size", "train_split", "val_split"):
             if getattr(self, name) not in (None, getattr(saved, name)):
                 raise UserError(

@@ -13,16 +13,20 @@ from ..checkpoint.model_file import is_safetensors, read_description
 from ..config import (
     class_count_node,
     default_config,
+    given_keys,
     load_config,
     named_configs,
     override,
     require_whole_detector,
     set_input_size,
+    training_size,
+    warn_of_unused_keys,
 )
 from ..data.datasets.summary import class_share_under, small_share
 from ..data.labels import Record
+from ..data.mirroring import one_sided_classes
 from ..errors import UserError
-from .options import TrainingOptions
+from .options import SIZES, TrainingOptions
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +40,8 @@ MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
 LEAST_STEPS, MOST_EPOCHS = 1500, 150
 FINE_TUNING_EPOCHS = 36
+# The data and the folder are arguments, and validation is not an evaluation of DATASETS.TEST.
+TRAIN_NET_KEYS = ("DATASETS.", "OUTPUT_DIR", "TEST.AUG.", "TEST.EXPECTED_RESULTS", "TEST.COVERAGE")
 
 
 def _is_config_file(model: str) -> bool:
@@ -73,9 +79,26 @@ def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
     if options.size:
         return replace(options, model=model)
+    if "INPUT.MIN_SIZE_TRAIN" in options.overrides and training_size(given) in SIZES:
+        return replace(options, model=model, size=training_size(given))
     if model not in named_configs():
-        return replace(options, model=model, size=max(base_config(model).INPUT.MIN_SIZE_TRAIN))
+        return replace(options, model=model, size=training_size(base_config(model)))
     return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
+
+
+def _choose_mirroring(cfg: CfgNode, options: TrainingOptions, classes: list[str]) -> None:
+    assert options.model
+    given = given_keys(options.model) if _is_config_file(options.model) else set()
+    if "INPUT.RANDOM_FLIP" in given.union(options.overrides):
+        return
+    if names := one_sided_classes(classes):
+        cfg.INPUT.RANDOM_FLIP = "none"
+        logger.info(
+            f"Images are not mirrored, which could change classes such as {', '.join(names[:4])}. "
+            "To mirror them, add INPUT.RANDOM_FLIP horizontal."
+        )
+    elif cfg.INPUT.RANDOM_FLIP != "none":
+        logger.info("Images are mirrored at random. If sides matter, add INPUT.RANDOM_FLIP none.")
 
 
 def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, training: list[Record]) -> None:
@@ -104,37 +127,44 @@ def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, training: list[Re
 def plan(
     options: TrainingOptions,
     training: list[Record],
-    num_classes: int,
+    classes: list[str],
     out: Path,
-    began_with: CfgNode | None = None,
+    began_with: tuple[CfgNode, TrainingOptions] | None = None,
 ) -> CfgNode:
-    """The config for settled options. Overrides, and a config file's schedule, win."""
+    """The config for settled options. Overrides, and a config file's schedule, win.
+
+    A resumed run `began_with` a config and options. It keeps the config, but rereads a YAML file.
+    """
     assert options.model and options.size
     is_named, is_yaml = options.model in named_configs(), _is_config_file(options.model)
+    overrides = options.overrides
     if began_with and not is_yaml:
-        # A resumed run keeps its model and recipe, whatever would be chosen today.
-        cfg = began_with.clone()
+        cfg, overrides = began_with[0].clone(), options.overrides_since(began_with[1])
         cfg.MODEL.DEVICE = default_config().MODEL.DEVICE
     else:
         cfg = base_config(options.model)
-        set_input_size(cfg, options.size)
+        # Testing follows the size of training, however that is given.
+        sized = "INPUT.MIN_SIZE_TRAIN" in overrides
+        set_input_size(cfg, max(options.settings().INPUT.MIN_SIZE_TRAIN) if sized else options.size)
+        _choose_mirroring(cfg, options, classes)
         if not is_yaml:
             _suit_object_sizes(cfg, options, training)
+            cfg.INPUT.VALUE_RANGE = ()  # a model that is fine-tuned may get another camera's images
+            solver, images = cfg.SOLVER, len(training)
+            batch = 32 if images >= MANY_IMAGES and options.settings().MODEL.DEVICE != "cpu" else 8
+            solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
+            enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
+            solver.EPOCHS = float(max(solver.EPOCHS if is_named else FINE_TUNING_EPOCHS, enough))
+            solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
     require_whole_detector(cfg)
-    images = len(training)
-    override(cfg, options.overrides)  # the device matters below
     solver = cfg.SOLVER
-    if not is_yaml:
-        batch = 32 if images >= MANY_IMAGES and cfg.MODEL.DEVICE != "cpu" else 8
-        solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
-        enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
-        usual = solver.EPOCHS if is_named else FINE_TUNING_EPOCHS
-        solver.EPOCHS = float(max(usual, enough))
-        solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
     if options.epochs:
         solver.EPOCHS, solver.MAX_ITER = float(options.epochs), 0
-    class_count_node(cfg).NUM_CLASSES = num_classes
-    override(cfg, options.overrides)
+    class_count_node(cfg).NUM_CLASSES = len(classes)
+    override(cfg, overrides)
+    if refused := [key for key in overrides[::2] if key.startswith(TRAIN_NET_KEYS)]:
+        raise UserError(f"{refused[0]} would have no effect: only train_net.py follows it.")
+    warn_of_unused_keys(cfg, overrides[::2])
     cfg.OUTPUT_DIR = str(out)
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (), ()
     length = f"{options.minutes:g} minutes" if options.minutes else f"{solver.EPOCHS:g} epochs"
@@ -142,5 +172,5 @@ def plan(
         length = f"{solver.MAX_ITER} steps"
     if mosaics := cfg.INPUT.AUGMENT.MOSAIC:
         logger.info(f"{mosaics:.0%} of the samples are mosaics of four images.")
-    logger.info(f"Model {options.model} at {max(cfg.INPUT.MIN_SIZE_TRAIN)} px, for {length}.")
+    logger.info(f"Model {options.model} at {training_size(cfg)} px, for {length}.")
     return cfg

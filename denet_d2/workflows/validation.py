@@ -34,8 +34,7 @@ class KeepBestModel(HookBase):
     `best` holds the saved model's scores, in the first process.
     """
 
-    def __init__(self, records: list[Record], trained_on: frozenset[str]) -> None:
-        self.trained_on = trained_on
+    def __init__(self, records: list[Record]) -> None:
         # Images with boxes lead, so that no sample of them is without.
         ordered = fixed_order(records)
         first = next(record for record in ordered if record["annotations"])
@@ -61,7 +60,8 @@ class KeepBestModel(HookBase):
     def _fit_into_time_limit(self) -> None:
         limit, predictor = self.trainer.time_limit, self._predictor()
         probe = [record["file_name"] for record in self.records[: predictor.batch_size]]
-        predictor(probe[0])  # the first call sets kernels up
+        # The first call of each batch size sets kernels up, and on a GPU records a graph.
+        predictor(probe if self.trainer.model.device.type == "cuda" else probe[0])
         start = time.time()
         predictor(probe)
         per_image = (time.time() - start) / len(probe)
@@ -97,7 +97,7 @@ class KeepBestModel(HookBase):
 
     def after_step(self) -> None:
         reached = int(self.trainer.progress * self._rounds)
-        if reached != self._round and not self.trainer.finished:
+        if (reached != self._round and not self.trainer.finished) or self.trainer.evaluation_is_due:
             self._round = reached
             self.validate()
 
@@ -114,7 +114,7 @@ class KeepBestModel(HookBase):
             trainer.save_checkpoint()  # a model with no checkpoint could not be resumed
         if record:
             self.best, threshold = record, best_threshold(record.images) or DEFAULT_THRESHOLD
-            info = ModelInfo(trainer.cfg, trainer.classes, threshold, self.trained_on)
+            info = ModelInfo(trainer.cfg, trainer.classes, threshold, trainer.trained_on)
             save_model(self.path, trainer.model, info)
 
     def _new_record(self) -> Scores | None:

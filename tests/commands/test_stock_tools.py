@@ -3,7 +3,6 @@
 import cv2
 import pytest
 import torch
-from detectron2 import model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import LazyConfig, get_cfg, instantiate
 from detectron2.data import DatasetMapper, MetadataCatalog, build_detection_test_loader
@@ -13,7 +12,7 @@ from detectron2.modeling import GeneralizedRCNNWithTTA, build_model
 from detectron2.structures import Boxes, pairwise_iou
 from detectron2.utils.events import EventStorage
 from detectron2.utils.visualizer import Visualizer
-from small import SLIM, TINY_INPUT, assert_same_detections, sample
+from small import SLIM, TINY_INPUT, ZOO_CONFIGS, assert_same_detections, sample
 
 import denet_d2
 from denet_d2.benchmark.untrained import busy_model
@@ -44,7 +43,7 @@ def stock_config(file, *settings):
 @pytest.mark.parametrize("name", ZOO)
 @torch.no_grad()
 def test_a_zoo_model_with_one_swapped_key_keeps_its_outputs_and_head_names(name, swap):
-    file, few = model_zoo.get_config_file(name), ("TEST.DETECTIONS_PER_IMAGE", 5)
+    file, few = ZOO_CONFIGS / name, ("TEST.DETECTIONS_PER_IMAGE", 5)
     cfg = stock_config(
         file,
         *swap,
@@ -69,7 +68,7 @@ def test_a_zoo_model_with_one_swapped_key_keeps_its_outputs_and_head_names(name,
 @pytest.mark.parametrize(
     "config",
     [
-        (model_zoo.get_config_file(ZOO[0]), *SWAPS[1]),
+        (ZOO_CONFIGS / ZOO[0], *SWAPS[1]),
         (CONFIGS / "denet34_skip_coco.yaml", "MODEL.DENET.HEAD.ROIS_PER_IMAGE", 16),
     ],
     ids=["zoo", "paper"],

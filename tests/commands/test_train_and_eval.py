@@ -22,6 +22,7 @@ from denet_d2.workflows.plan import plan, settle
 from denet_d2.workflows.training import train
 
 BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
+THREE, SEVEN = (["cat", "dog", "owl", "fox", "bee", "ant", "elk"][:n] for n in (3, 7))
 
 
 def scores_of(denet, *args):
@@ -157,10 +158,12 @@ def test_training_replaces_no_file_of_the_users(denet, shapes, tmp_path):
 def test_a_config_file_keeps_its_schedule_and_a_model_file_does_not(run, tmp_path):
     (tmp_path / "mine.yaml").write_text("SOLVER: {IMS_PER_BATCH: 2, MAX_ITER: 50}")
     solver = plan(
-        TrainingOptions(str(tmp_path / "mine.yaml"), 96), squares(100, 100), 3, tmp_path
+        TrainingOptions(str(tmp_path / "mine.yaml"), 96), squares(100, 100), THREE, tmp_path
     ).SOLVER
     assert (solver.IMS_PER_BATCH, solver.MAX_ITER) == (2, 50)
-    assert plan(TrainingOptions(str(run), 96), squares(100, 9000), 3, tmp_path).SOLVER.EPOCHS == 36
+    assert (
+        plan(TrainingOptions(str(run), 96), squares(100, 9000), THREE, tmp_path).SOLVER.EPOCHS == 36
+    )
 
 
 @pytest.mark.parametrize("model", ["denet34_skip", "faster_rcnn_r18", "retinanet_r18"])
@@ -201,10 +204,10 @@ def test_the_report_draws_corners_on_a_photo_that_needs_no_border(tmp_path):
 def test_the_plan_follows_the_data_and_the_device(tmp_path):
     def planned(side, images, *overrides):
         options = settle(TrainingOptions(overrides=overrides), squares(side, images))
-        cfg = plan(options, squares(side, images), 7, tmp_path)
+        cfg = plan(options, squares(side, images), SEVEN, tmp_path)
         assert (4 if side < 20 else 8) == cfg.MODEL.DENET.STRIDE
         baseline = plan(
-            replace(options, model="faster_rcnn_r18"), squares(side, images), 7, tmp_path
+            replace(options, model="faster_rcnn_r18"), squares(side, images), SEVEN, tmp_path
         )
         assert cfg.INPUT.AUGMENT == baseline.INPUT.AUGMENT
         assert (0.5 if side == 10 else 0) == cfg.INPUT.AUGMENT.MOSAIC
@@ -231,7 +234,7 @@ def test_a_rare_class_of_small_objects_gets_the_fine_stride(
     category, images, overrides, expected, tmp_path
 ):
     training = squares(200, images) + squares(40, 10, category) + squares(40, 1, 2)
-    cfg = plan(TrainingOptions("denet18_plus", 320, overrides=overrides), training, 3, tmp_path)
+    cfg = plan(TrainingOptions("denet18_plus", 320, overrides=overrides), training, THREE, tmp_path)
     denet = cfg.MODEL.DENET
     assert expected == (denet.STRIDE, denet.HEAD.GRID, denet.HEAD.FC_DIMS)
     assert cfg.INPUT.AUGMENT.MOSAIC == 0

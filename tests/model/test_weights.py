@@ -1,17 +1,22 @@
 """ImageNet weights, model files and strict loading."""
 
 import json
+import os
+import pickle
+from collections import OrderedDict
 
 import pytest
 import torch
 import torchvision
 from detectron2.checkpoint import DetectionCheckpointer
 from safetensors.torch import load_file, save_file
-from small import lively_model, small_config
+from small import SLIM, lively_model, small_config
 
 from denet_d2.checkpoint import ModelInfo, load_weights, read_info, save_model
 from denet_d2.checkpoint.imagenet import download, hub_name
-from denet_d2.checkpoint.model_file import read_description
+from denet_d2.checkpoint.model_file import describe, read_description
+from denet_d2.checkpoint.reading import read_weights
+from denet_d2.data.catalog import _with_proposals
 from denet_d2.errors import UserError
 from denet_d2.modeling.build import build_detector
 
@@ -188,3 +193,86 @@ def test_a_newer_format_is_refused(tmp_path):
     save_file({}, tmp_path / "model.safetensors", {"denet_d2": '{"format_version": 99}'})
     with pytest.raises(UserError, match="Upgrade"):
         read_info(tmp_path)
+
+
+def zeroed(path, start, end):
+    content = bytearray(path.read_bytes())
+    content[start:end] = bytes(len(content[start:end]))
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_file_with_zeroed_tensors_is_refused(tmp_path, version):
+    cfg, path = small_config("denet18_plus", *SLIM), tmp_path / "model.safetensors"
+    model = lively_model(cfg)
+    save_model(path, model, ModelInfo(cfg, CLASSES))
+    if version == 1:
+        description = read_description(path) | {"format_version": 1}
+        del description["crc32"]
+        save_file(load_file(path), path, {"denet_d2": json.dumps(description)})
+    load_weights(model, str(path), CLASSES)
+    zeroed(path, -path.stat().st_size * 3 // 4 if version == 1 else -100, None)
+    with pytest.raises(UserError, match=r"tensors in .* are damaged"):
+        load_weights(model, str(path), CLASSES)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "{",
+        "[" * 9999,
+        "[]",
+        {"classes": 3},
+        {"classes": []},
+        {"threshold": "x"},
+        {"config": 1},
+        {"format_version": "1"},
+        {"config": {"MODEL": 5}},
+        {"trained_on": None},
+    ],
+    ids=range(10),
+)
+def test_a_faulty_description_gives_a_message(tmp_path, change):
+    sound = describe(ModelInfo(small_config("denet34"), CLASSES))
+    text = change if isinstance(change, str) else json.dumps(sound | change)
+    save_file({}, tmp_path / "model.safetensors", {"denet_d2": text})
+    with pytest.raises(UserError, match=r"description in .* is damaged"):
+        read_info(tmp_path)
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_no_file_of_weights_or_proposals_runs_code(tmp_path):
+    content = {"model": {"x": MakesAFolder(tmp_path / "made")}, "__author__": "x"}
+    (tmp_path / "w.pkl").write_bytes(pickle.dumps(content))
+    torch.save(content, tmp_path / "w.pth")
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "whole.pth")
+    for name in ("w.pkl", "w.pth", "whole.pth"):
+        with pytest.raises(UserError, match="holds Python objects"):
+            read_weights(str(tmp_path / name))
+    with pytest.raises(UserError, match="only arrays and plain values"):
+        _with_proposals("mine", [], str(tmp_path / "w.pkl"))
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_pickle_of_the_model_zoos_kind_loads(tmp_path, protocol):
+    cfg = small_config("faster_rcnn_r18", *SLIM)
+    source, model = lively_model(cfg), build_detector(cfg)
+    arrays = OrderedDict((name, tensor.numpy()) for name, tensor in source.state_dict().items())
+    (tmp_path / "w.pkl").write_bytes(pickle.dumps({"model": arrays, "__author__": "x"}, protocol))
+    load_weights(model, str(tmp_path / "w.pkl"), CLASSES)
+    torch.testing.assert_close(model.state_dict(), source.state_dict())
+
+
+@pytest.mark.parametrize("content", [torch.ones(2), [1, 2], {"model": "resnet"}], ids=range(3))
+def test_a_sound_file_of_another_kind_is_not_called_damaged(tmp_path, content):
+    torch.save(content, tmp_path / "w.pth")
+    with pytest.raises(UserError, match="neither a state dict"):
+        read_weights(str(tmp_path / "w.pth"))

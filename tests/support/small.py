@@ -1,5 +1,6 @@
 """Small models and inputs."""
 
+from importlib.resources import files
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from denet_d2.config import load_config, named_configs, set_input_size
 from denet_d2.modeling.build import build_detector
 
 ROOT = Path(__file__).parents[2]
+ZOO_CONFIGS = files("detectron2") / "model_zoo/configs"
 NARROW = [
     *("MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.RESNETS.DEPTH", "18", "SEED", "0"),
     *("MODEL.RESNETS.RES2_OUT_CHANNELS", "64", "MODEL.DENET.HEAD.FC_DIMS", "(32,16)"),

@@ -1,10 +1,11 @@
+import json
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from detectron2.data.transforms import ResizeShortestEdge
+from detectron2.data.transforms import RandomCrop, ResizeShortestEdge
 from detectron2.structures import BoxMode
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,12 +13,12 @@ from PIL import Image, ImageEnhance
 from pycocotools import mask as rle
 from small import small_config
 
+from denet_d2.config import override
 from denet_d2.data import InferenceMapper, TrainingMapper
 from denet_d2.data.colors import draw_color_change
 from denet_d2.data.labels import Labels
-from denet_d2.data.loaders import TrainingSamples, training_batches
 from denet_d2.data.mosaic import mosaic
-from denet_d2.data.windows import draw_window, inception_window, visible_share
+from denet_d2.data.windows import build_window, inception_window, visible_share
 from denet_d2.errors import UserError
 
 
@@ -41,6 +42,9 @@ def test_boxes_follow_their_pixels(tmp_path, name, file, size):
     for seed in range(30):
         inputs = mapper(record, np.random.default_rng(seed))
         x, y, width, height = cv2.boundingRect((inputs["image"][0].numpy() > 127).astype(np.uint8))
+        if name == "denet18_plus" and not len(inputs["instances"]):
+            assert width * height == 0
+            continue
         (box,) = inputs["instances"].gt_boxes.tensor.numpy()
         np.testing.assert_allclose(box.clip(0, 96), [x, y, x + width, y + height], atol=0.7)
         assert inputs["instances"].gt_classes.tolist() == [2]
@@ -69,10 +73,53 @@ def test_labels_for_another_size_are_an_error(tmp_path):
 @given(st.integers(0, 10_000))
 def test_the_papers_window_is_a_crop_that_shows_an_object(seed):
     boxes = np.array([[0.0, 0, 20, 20]])
-    window = draw_window(inception_window, 200, 100, boxes, np.random.default_rng(seed))
+    window = inception_window(200, 100, boxes, np.random.default_rng(seed))
     width, height = window[2:] - window[:2]
     assert 0.08 <= width * height / 200**2 <= 1 and 3 / 4 <= width / height <= 4 / 3
     assert visible_share(boxes, window)[0] >= 0.5
+
+
+def windows_of(name, *settings, boxes=((20.0, 20, 80, 80),)):
+    window, rng = build_window(small_config(name, *settings)), np.random.default_rng(0)
+    return np.array([window(400, 300, np.array(boxes), rng) for _ in range(500)])
+
+
+@pytest.mark.parametrize(
+    ("name", "share"), [("denet18_plus", 0.1), ("faster_rcnn_r18", 0.1), ("denet34", 0)]
+)
+def test_some_crops_are_empty_unless_the_model_is_the_papers(name, share):
+    boxes = np.array([[20.0, 20, 80, 80]])
+    empty = [not visible_share(boxes, window).any() for window in windows_of(name)]
+    assert np.mean(empty) == pytest.approx(share, rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [
+        ("relative", "[0.5,0.25]"),
+        ("relative_range", "[0.5,0.6]"),
+        ("absolute", "[100,900]"),
+        ("absolute_range", "[100,350]"),
+    ],
+)
+def test_a_stock_crop_has_detectron2s_longer_side(kind, size):
+    crop = "INPUT.CROP.ENABLED", "True", "INPUT.CROP.TYPE", kind, "INPUT.CROP.SIZE", size
+    windows, stock = windows_of("denet18_plus", *crop), RandomCrop(kind, json.loads(size))
+    np.random.seed(0)
+    expected = [max(stock.get_crop_size((300, 400))) for _ in windows]
+    shares = [5, 50, 95]
+    sides = windows[:, 2] - windows[:, 0]
+    np.testing.assert_allclose(np.percentile(sides, shares), np.percentile(expected, shares), 0.08)
+
+
+@pytest.mark.parametrize(("sampling", "count"), [("choice", 2), ("range", 5)])
+def test_several_training_sizes_scale_the_image(sampling, count):
+    sizes = "INPUT.MIN_SIZE_TRAIN", "(60,64)", "INPUT.MIN_SIZE_TRAIN_SAMPLING", sampling
+    cfg = small_config("denet18_plus", "INPUT.AUGMENT.WINDOW", "WholeImage")
+    override(cfg, sizes)
+    window, rng = build_window(cfg), np.random.default_rng(0)
+    long_sides = {round(64 * 400 / window(400, 300, np.zeros((0, 4)), rng)[2]) for _ in range(99)}
+    assert len(long_sides) == count and {60, 64} <= long_sides
 
 
 @given(st.integers(0, 10_000))
@@ -84,29 +131,6 @@ def test_colour_changes_agree_with_pillow(seed):
         image = change(image).enhance(factor)
     ours = cv2.transform(pixels, draw_color_change(pixels, 0.4, np.random.default_rng(seed)))
     np.testing.assert_allclose(ours.astype(int), np.array(image), atol=4)
-
-
-@pytest.mark.parametrize("image_format", ["RGB", "BGR"])
-def test_the_device_changes_colours_as_the_loader_does(tmp_path, device, image_format):
-    record = white_box(tmp_path / "a.png", 90, 60)
-    patches = np.random.default_rng(0).integers(50, 200, (3, 4, 3), dtype=np.uint8)
-    cv2.imwrite(record["file_name"], cv2.resize(patches, (90, 60)))
-    settings = "INPUT.FORMAT", image_format, "SOLVER.IMS_PER_BATCH", "24"
-    cfg = small_config("denet18_plus", *settings, "MODEL.DEVICE", device.type)
-
-    def images(**fields):
-        samples = TrainingSamples(
-            [record], replace(TrainingMapper.from_config(cfg), **fields), 0, 0.5
-        )
-        return torch.stack([x["image"] for x in next(training_batches(cfg, samples, 0))]).float()
-
-    expected, deferred = images(), images(defers_colors=True)
-    assert deferred.device.type == device.type and (expected - images(color=0)).abs().mean() > 5
-    border = expected == 0
-    assert border.any() and not deferred[border].any()
-    # Where the image fades into the border, the shift of its contrast does not.
-    inner = torch.nn.functional.max_pool2d(border.float(), 5, 1, 2)[..., 2:-2, 2:-2] == 0
-    assert ((expected - deferred).abs()[..., 2:-2, 2:-2][inner] > 1).float().mean() < 0.001
 
 
 @given(st.integers(20, 300), st.integers(20, 300), st.sampled_from([(64, 64), (80, 133)]))
@@ -156,6 +180,9 @@ def test_masks_keypoints_and_proposals_follow_their_pixels(tmp_path, encoded):
     for seed in range(30):
         inputs = mapper(record, np.random.default_rng(seed))
         white, truth = inputs["image"][0] > 127, inputs["instances"]
+        if not white.any():
+            assert not len(truth)
+            continue
         (mask,) = truth.gt_masks.crop_and_resize(torch.tensor([[0.0, 0, 128, 128]]), 128)
         assert (mask & white).sum() / (mask | white).sum() > 0.9
         torch.testing.assert_close(inputs["proposals"].proposal_boxes.tensor, truth.gt_boxes.tensor)

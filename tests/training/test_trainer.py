@@ -9,7 +9,7 @@ from detectron2.engine.hooks import CallbackHook
 from trainers import build_trainer
 
 from denet_d2.checkpoint import CheckpointStore
-from denet_d2.config import load_config
+from denet_d2.config import CONFIGS, load_config
 from denet_d2.data import loaders
 from denet_d2.data.labels import training_input
 from denet_d2.data.loaders import TrainingSamples
@@ -27,11 +27,15 @@ def test_the_papers_schedule_is_in_epochs_and_a_given_length_scales_it():
         assert rates == pytest.approx(np.repeat([0.1, 0.01, 0.001], steps // 3))
 
 
-def test_the_papers_rate_follows_the_batch_unless_one_is_given():
+def test_the_papers_rate_follows_the_batch_unless_one_is_given(tmp_path):
     small_batch = ["SOLVER.IMS_PER_BATCH", "16"]
     assert base_rate(load_config("denet34_voc.yaml", small_batch).SOLVER) == 0.0125
-    given = load_config("denet34_voc.yaml", [*small_batch, "SOLVER.BASE_LR", "0.003"])
-    assert base_rate(given.SOLVER) == 0.003
+    for rate in (0.003, 0.1):
+        given = load_config("denet34_voc.yaml", [*small_batch, "SOLVER.BASE_LR", rate])
+        own = f"_BASE_: {CONFIGS}/denet34_voc.yaml\nSOLVER: {{BASE_LR: {rate}}}"
+        (tmp_path / "own.yaml").write_text(own)
+        in_a_file = load_config(tmp_path / "own.yaml", small_batch)
+        assert base_rate(given.SOLVER) == base_rate(in_a_file.SOLVER) == rate
 
 
 def test_warm_up_takes_at_most_a_tenth_of_the_run():
@@ -97,12 +101,11 @@ def test_workers_give_the_same_batches_as_the_main_process(shapes, tmp_path, mon
         assert sample["instances"].gt_boxes.tensor.equal(expected["instances"].gt_boxes.tensor)
 
 
-def test_a_cuda_run_trains_and_leaves_colour_changes_to_the_device(shapes, tmp_path, cuda):
+def test_a_cuda_run_trains(shapes, tmp_path, cuda):
     settings = "MODEL.DEVICE", "cuda", "SOLVER.AMP.ENABLED", "True", "DATALOADER.NUM_WORKERS", "2"
     trainer = build_trainer(shapes, tmp_path, *settings)
     trainer.train()
     assert (trainer.steps_done, trainer.losses.failures) == (4, 0)
-    assert trainer.samples[0][1].tints is not None
 
 
 def test_an_overflow_in_the_first_step_leaves_sgd_without_momentum():

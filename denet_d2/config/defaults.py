@@ -1,22 +1,10 @@
-"""The config keys of the plugin, and how a config is found and read.
+"""The config keys of the plugin.
 
 The defaults are DeNet+'s. `configs/base/paper.yaml` sets the paper's values.
 """
 
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
-from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
 import torch
-import yaml
 from detectron2.config import CfgNode, get_cfg
-
-from .errors import UserError
-
-CONFIGS = Path(__file__).parent / "configs"
-T = TypeVar("T")
 
 
 def add_denet_config(cfg: CfgNode) -> None:
@@ -28,7 +16,7 @@ def add_denet_config(cfg: CfgNode) -> None:
     # Train on the objects that Pascal VOC marks as difficult. Evaluation always ignores them.
     cfg.INPUT.USE_DIFFICULT = True
     # The values that are black and white in images of more than 8 bits. With (), each such image
-    # is scaled by the depth that its values use.
+    # is scaled by the depth that its values use, and training chooses a range from its data.
     cfg.INPUT.VALUE_RANGE = ()
     _add_solver_keys(cfg.SOLVER)
     # Images per forward pass of DeNet in evaluation and prediction.
@@ -119,8 +107,8 @@ def _add_solver_keys(solver: CfgNode) -> None:
     solver.EPOCHS = 0.0
     # When WarmupMultiStepLR multiplies the rate by GAMMA, as shares of the run. STEPS wins.
     solver.DECAY_AT = ()
-    # A recipe's (rate, batch). While BASE_LR is that rate, it is scaled in proportion to
-    # IMS_PER_BATCH. Any other BASE_LR is used as it is.
+    # A recipe's (rate, batch): that rate is scaled in proportion to IMS_PER_BATCH. A BASE_LR that
+    # is given in a later file, or on the command line, is used as it is.
     solver.RATE_AT_BATCH = ()
     # The ResNet's rate, as a share of BASE_LR.
     solver.RESNET_LR_FACTOR = 1.0
@@ -136,93 +124,3 @@ def default_config() -> CfgNode:
     cfg = get_cfg()
     add_denet_config(cfg)
     return cfg
-
-
-def load_config(path: str | Path, overrides: Sequence[object] = ()) -> CfgNode:
-    """Read a YAML file, or one under the package's `configs/`, then KEY VALUE overrides."""
-    found = [file for file in (Path(path), CONFIGS / path) if file.is_file()]
-    if not found:
-        raise UserError(f"There is no config file '{path}'. Ours are in {CONFIGS.resolve()}.")
-    cfg = default_config()
-    try:
-        # Our recipes leave these two unset, because Detectron2's trainer cannot run on them.
-        is_ours = "EPOCHS" in cfg.load_yaml_with_base(str(found[0]), False).get("SOLVER", {})
-        cfg.SOLVER.AMP.ENABLED = is_ours
-        if is_ours or "SOLVER.EPOCHS" in overrides:
-            cfg.SOLVER.MAX_ITER = 0
-        cfg.merge_from_file(str(found[0]), allow_unsafe=False)
-    except (
-        KeyError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        OSError,
-        AssertionError,
-        yaml.YAMLError,
-    ) as error:
-        raise UserError(f"Cannot read the config {path}: {error}") from error
-    override(cfg, overrides)
-    return cfg
-
-
-def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
-    """Apply KEY VALUE pairs. Unlike yacs, take a whole number for a key that holds a float."""
-    if len(overrides) % 2:
-        raise UserError(f"Settings come in KEY VALUE pairs, but got: {list(overrides)}")
-    for key, value in zip(map(str, overrides[::2]), overrides[1::2], strict=True):
-        try:
-            if isinstance(attrgetter(key)(cfg), float):
-                value = float(str(value))
-            cfg.merge_from_list([key, value])
-        except AttributeError:
-            raise UserError(f"There is no setting {key}.") from None
-        except (ValueError, AssertionError) as error:
-            raise UserError(f"Cannot set {key} to {value}: {error}") from error
-
-
-def set_input_size(cfg: CfgNode, size: int) -> None:
-    """Train and test on squares of this side, with anchors scaled to match."""
-    anchors, scale = cfg.MODEL.ANCHOR_GENERATOR, size / max(cfg.INPUT.MIN_SIZE_TRAIN)
-    if cfg.MODEL.META_ARCHITECTURE != "RetinaNet":
-        anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
-    elif scale < 1:
-        # Its strides stay, and anchors much under four strides match too few objects to learn.
-        # So only the finest level follows, by reaching further down.
-        finest, *coarser = anchors.SIZES
-        anchors.SIZES = [
-            np.geomspace(finest[0] * scale, finest[-1], len(finest)).tolist(),
-            *coarser,
-        ]
-    cfg.INPUT.MIN_SIZE_TRAIN = (size,)
-    cfg.INPUT.MAX_SIZE_TRAIN = cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = size
-
-
-def named_configs() -> dict[str, Path]:
-    """Our COCO configs by the name of their model, such as denet18_plus."""
-    files = sorted(CONFIGS.glob("**/*_coco.yaml"))
-    return {file.name.removesuffix("_coco.yaml"): file for file in files}
-
-
-def class_count_node(cfg: CfgNode) -> CfgNode:
-    """The node that holds the model's NUM_CLASSES."""
-    return cfg.MODEL["RETINANET" if cfg.MODEL.META_ARCHITECTURE == "RetinaNet" else "ROI_HEADS"]
-
-
-def finds_objects_alone(cfg: CfgNode) -> bool:
-    """Whether the model goes from an image to detections, with no file of proposals between."""
-    return not cfg.MODEL.LOAD_PROPOSALS and cfg.MODEL.META_ARCHITECTURE != "ProposalNetwork"
-
-
-def require_whole_detector(cfg: CfgNode) -> None:
-    if not finds_objects_alone(cfg):
-        raise UserError(
-            "This model reads or writes a file of proposals. Train and evaluate it with "
-            "train_net.py."
-        )
-
-
-def choose(options: Mapping[str, T], name: str, key: str) -> T:
-    """The option that the config key `key` names."""
-    if name not in options:
-        raise UserError(f"{key} is '{name}', but must be one of: {', '.join(options)}.")
-    return options[name]
