@@ -13,14 +13,11 @@ from ..checkpoint import MODEL_FILE
 from ..data import load_dataset
 from ..data.datasets import summarize
 from ..engine import Cluster, launch
-from ..errors import UserError
 from ..inference import Predictor
 from ..reports.page import REPORT_FILE
-from ..workflows import benchmarking, comparison, demo, evaluation, exporting, training
+from ..workflows import benchmarking, comparison, demo, evaluation, exporting, prediction, training
 from ..workflows.options import TrainingOptions
 from ..workflows.plan import default_size
-from ..workflows.prediction import FilePredictor
-from ..workflows.result_files import CocoIds, storing
 from . import experiments, output
 from .parameters import (
     Data,
@@ -130,6 +127,12 @@ def predict(
     threshold: Annotated[
         float | None, Option(min=0, max=1, help="The least score. By default that of the best F1.")
     ] = None,
+    only: Annotated[list[str] | None, Option(help="Keep only this class. Repeat it.")] = None,
+    agnostic_nms: Annotated[
+        float | None,
+        Option(metavar="IOU", help="NMS across classes, such as 0.5, so an object counts once."),
+    ] = None,
+    csv: Annotated[bool, Option("--csv", help="Write boxes and counts as CSV to --out.")] = False,
     coco: Annotated[
         Path | None, Option(help="Write COCO results, with the ids of this COCO file, to --out.")
     ] = None,
@@ -138,22 +141,22 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Find objects in images and videos. Exits with 2 if some file could not be read."""
-    if coco and not out:
-        raise UserError("--coco needs --out, the folder for the results.")
-    predictor = Predictor(model, device, threshold)
-    rows = FilePredictor(predictor, out if draw else None)(sources)
-    if out:
-        rows = storing(rows, out, CocoIds(coco, predictor.classes) if coco else None)
-    failed = False
-    for row in rows:
-        if isinstance(row, UserError):
-            failed = True
-            output.messages.print(f"Error: {row}", style="red")
-        elif as_json:
-            print(json.dumps(row), flush=True)
-        else:
-            output.print_row(row)
-    if failed:
+    summary = prediction.predict(
+        model,
+        sources,
+        out,
+        threshold=threshold,
+        only=only or None,
+        agnostic_nms=agnostic_nms,
+        draw=draw,
+        csv=csv,
+        coco=coco,
+        device=device,
+        report=partial(output.print_row, as_json=as_json),
+    )
+    if summary.images > 1 and not as_json:
+        output.messages.print(f"In {summary.images:,} images: {output.counted(summary.counts)}")
+    if summary.errors:
         raise Exit(2)
 
 

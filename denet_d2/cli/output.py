@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from tabulate import tabulate
 
+from ..errors import UserError
 from ..reports.results import Results
 
 # Without markup, users' class and file names stay text.
@@ -32,6 +33,7 @@ def show_messages() -> None:
     own.setLevel(logging.INFO)
     for library in ("detectron2", "fvcore", "iopath", "huggingface_hub"):
         logging.getLogger(library).setLevel(logging.ERROR)
+    logging.getLogger("libav").setLevel(logging.CRITICAL)  # a line for each damaged block
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -93,10 +95,18 @@ def print_timings(rows: list[dict[str, Any]]) -> None:
         print("\nStages at batch 1, in ms:\n" + tabulate(stages.values(), "keys", floatfmt=".2f"))
 
 
-def print_row(row: dict[str, Any]) -> None:
-    place = row["file"] + (f", frame {row['frame']}" if "frame" in row else "")
-    found = ", ".join(f"{count} {name}" for name, count in Counter(row["labels"]).most_common())
-    print(f"{place}: {found or 'nothing'}", flush=True)
+def counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
+
+
+def print_row(row: dict[str, Any] | UserError, as_json: bool) -> None:
+    if isinstance(row, UserError):
+        messages.print(f"Error: {row}", style="red")
+    elif as_json:
+        print(json.dumps(row), flush=True)
+    else:
+        place = "".join(f", {key} {row[key]}" for key in ("page", "frame") if key in row)
+        print(f"{row['file']}{place}: {counted(Counter(row['labels']))}", flush=True)
 
 
 class ProgressBar(HookBase):

@@ -1,9 +1,12 @@
 """A generated dataset of coloured shapes on clutter, for the demo."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+from ..files import OutputFolder
 
 CLASSES = ("box", "disc", "triangle")
 WIDTH, HEIGHT = 320, 240
@@ -39,13 +42,20 @@ def draw_scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
 
 
 def write_shapes(folder: Path, split_sizes: dict[str, int]) -> None:
-    """Write the dataset in YOLO's layout. It is the same every time."""
-    rng = np.random.default_rng(0)
+    """Write so many images for each split, in YOLO's layout. They are the same every time."""
+    rng, files = np.random.default_rng(0), {"classes.txt": ("\n".join(CLASSES) + "\n").encode()}
     for split, count in split_sizes.items():
-        for kind in ("images", "labels"):
-            (folder / split / kind).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             image, labels = draw_scene(rng)
-            image.save(folder / split / "images" / f"{split}{number:04d}.jpg", quality=90)
-            (folder / split / "labels" / f"{split}{number:04d}.txt").write_text(labels)
-    (folder / "classes.txt").write_text("\n".join(CLASSES) + "\n")
+            image.save(jpeg := io.BytesIO(), "JPEG", quality=90)
+            files[f"{split}/images/{split}{number:04d}.jpg"] = jpeg.getvalue()
+            files[f"{split}/labels/{split}{number:04d}.txt"] = labels.encode()
+    new = {
+        name: content
+        for name, content in files.items()
+        if not (folder / name).is_file() or (folder / name).read_bytes() != content
+    }
+    out = OutputFolder(folder, "demo")
+    out.check(*new)
+    for name, content in new.items():
+        out.write(name, content, durable=False)

@@ -3,16 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from ..devices import usable_cores
 from ..errors import UserError, attempt
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result | UserError]:
     """Results in order, at most `ahead` before the consumer. A UserError stands in for a result."""

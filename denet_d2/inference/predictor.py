@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -13,15 +13,22 @@ from torch import nn
 
 from ..checkpoint import ModelInfo, load_detector, read_info
 from ..config import require_whole_detector
+from ..data.depth import ValueRange, to_8_bits
+from ..data.images import read_image
 from ..data.labels import Record
 from ..data.loaders import inference_batch_size
 from ..data.mappers import InferenceMapper
-from ..errors import UserError, unwrap
+from ..errors import UserError, attempt, unwrap
 from .detectors import Detector, fast_detector
+from .drawing import draw_detections
 from .exported import RUNTIMES, load_exported
+from .live import Live
 from .pipeline import map_ahead
+from .selection import Selection
+from .sources import SourceFile, find_files, images_in, is_url, read_frames
 
 Source = str | Path | Image.Image | np.ndarray
+Input = Source | SourceFile | UserError  # an error is passed on in its image's place
 
 
 class Predictor:
@@ -30,10 +37,20 @@ class Predictor:
     Each result is an `Instances` on the CPU with `pred_boxes` in the image's own pixels, `scores`
     and `pred_classes`, which index `classes`. Detections under `threshold` are left out; by
     default it is the one with the best F1 in validation. `model_path` may be an exported file too.
+    `only` names the classes to keep. With `agnostic_nms`, an IoU, a box also suppresses the weaker
+    boxes of other classes that overlap it by more, so that one object counts once.
     """
 
+    selection = Selection()
+
     def __init__(
-        self, model_path: str | Path, device: str | None = None, threshold: float | None = None
+        self,
+        model_path: str | Path,
+        device: str | None = None,
+        threshold: float | None = None,
+        *,
+        only: Sequence[str] | None = None,
+        agnostic_nms: float | None = None,
     ) -> None:
         detector: Detector
         if Path(model_path).suffix.lower() in RUNTIMES:
@@ -49,6 +66,7 @@ class Predictor:
                 heads.SCORE_THRESH_TEST = max(heads.SCORE_THRESH_TEST, least)
             detector = fast_detector(load_detector(info))
         self._adopt(detector, info, threshold)
+        self.selection = Selection.by_names(self.classes, only, agnostic_nms)
 
     @classmethod
     def from_model(cls, model: nn.Module, info: ModelInfo) -> "Predictor":
@@ -61,6 +79,7 @@ class Predictor:
         require_whole_detector(info.cfg)
         self.detector, self.model = detector, detector.model
         self.classes, self.trained_on = info.classes, info.trained_on
+        self.default_threshold = info.threshold
         self.threshold = info.threshold if threshold is None else threshold
         self.mapper = InferenceMapper.from_config(info.cfg)
         self.batch_size = inference_batch_size(info.cfg)
@@ -71,8 +90,44 @@ class Predictor:
             return next(self._start([self._prepare(images)]))
         return list(map(unwrap, self.stream(images)))
 
-    def stream(self, images: Iterable[Source]) -> Iterator[Instances | UserError]:
-        """Results in order and in flat memory. An unreadable image gives its error."""
+    def stream(self, source: Iterable[Input] | str | Path | int) -> Iterator[Instances | UserError]:
+        """Results in order and in flat memory. A file that cannot be read gives its error.
+
+        Args:
+            source: An iterable of images, which may reuse one array or PIL image; a video file;
+                a folder of images and videos; a URL; or a camera's index. From a camera or a live
+                stream the newest frame is taken each time, and those before it are dropped.
+        """
+        if isinstance(source, int) or is_url(source):
+            frames = read_frames(cast(int | str, source))
+            return (self(f) for f in frames) if isinstance(frames, Live) else self._batched(frames)
+        if isinstance(source, str | Path):
+            if not Path(source).exists():
+                raise UserError(f"{source}: No such file or directory")
+            return self._batched(images_in(find_files([Path(source)])))
+        is_fixed = isinstance(source, list | tuple)
+        return self._batched(source if is_fixed else map(self._snapshot, source))
+
+    def draw(self, image: Source | SourceFile, found: Instances) -> Image.Image:
+        """A new RGB picture of `image`, upright, with the boxes, labels and masks of `found`."""
+        rgb = self.read(image)
+        if rgb.shape[:2] != tuple(found.image_size):
+            raise UserError("These detections are of another image: its size differs.")
+        return draw_detections(rgb, found, self.classes)
+
+    def read(self, image: Source | SourceFile) -> np.ndarray:
+        """The H×W×3 uint8 RGB pixels that the model sees in `image`, before resizing."""
+        if isinstance(image, np.ndarray):
+            return cv2.cvtColor(self._to_bgr(image), cv2.COLOR_BGR2RGB)
+        if isinstance(image, SourceFile):
+            return read_image(image.path, self._value_range, image.page or 0)
+        return read_image(image, self._value_range)
+
+    @property
+    def _value_range(self) -> ValueRange:
+        return getattr(self.mapper, "value_range", None)
+
+    def _batched(self, images: Iterable[Input]) -> Iterator[Instances | UserError]:
         prepared = map_ahead(self._prepare, images, 2 * self.batch_size)
         running: Iterator[Instances | UserError] = iter(())
         while batch := list(islice(prepared, self.batch_size)):
@@ -81,13 +136,39 @@ class Predictor:
             yield from finished
         yield from running
 
-    def _prepare(self, image: Source) -> Record:
+    def _snapshot(self, image: Input) -> Input:
+        """The image as it is now: a thread reads it later, when its source may have moved on."""
+        if isinstance(image, Image.Image):
+            return attempt(lambda: cv2.cvtColor(self.read(image), cv2.COLOR_RGB2BGR))
+        return image.copy() if isinstance(image, np.ndarray) else image
+
+    def _prepare(self, image: Input) -> Record:
+        if isinstance(image := unwrap(image), SourceFile):
+            return self.mapper.prepare(self.read(image) if image.page else image.path)
         if not isinstance(image, Source):
             raise UserError(
                 f"Expected a path, a PIL image or an array, not {type(image).__name__}."
             )
-        source = _from_opencv(image) if isinstance(image, np.ndarray) else image
+        source = self._to_bgr(image) if isinstance(image, np.ndarray) else image
         return self.mapper.prepare(source, "BGR")
+
+    def _to_bgr(self, pixels: np.ndarray) -> np.ndarray:
+        """H×W×3 uint8, from any array that OpenCV reads an 8-bit or 16-bit file to."""
+        channels = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else 0
+        if (
+            not pixels.size
+            or pixels.dtype not in (np.uint8, np.uint16)
+            or channels not in (1, 3, 4)
+        ):
+            raise UserError(
+                "An array must hold uint8 or uint16 pixels, H×W×3 in BGR order (or grey, or BGRA), "
+                f"but this one is {pixels.dtype} of shape {pixels.shape}."
+            )
+        if pixels.dtype == np.uint16:
+            pixels = to_8_bits(pixels[..., :3] if channels == 4 else pixels, self._value_range)
+        elif channels == 4:  # the reader treats all colours alike
+            return read_image(Image.fromarray(pixels))
+        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if channels == 1 else pixels
 
     def _start(self, batch: Sequence[Record | UserError]) -> Iterator[Instances | UserError]:
         readable = [inputs for inputs in batch if not isinstance(inputs, UserError)]
@@ -100,19 +181,6 @@ class Predictor:
                     yield inputs
                 else:
                     found = next(outputs)["instances"].to("cpu")
-                    yield found[found.scores >= self.threshold]
+                    yield self.selection(found[found.scores >= self.threshold])
 
         return results()
-
-
-def _from_opencv(pixels: np.ndarray) -> np.ndarray | Image.Image:
-    """BGR pixels, or a PIL image for the image reader to convert."""
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else 0
-    if not pixels.size or pixels.dtype != np.uint8 or channels not in (1, 3, 4):
-        raise UserError(
-            "An array must hold uint8 pixels, H×W×3 in BGR order (or grey, or BGRA), but this one "
-            f"is {pixels.dtype} of shape {pixels.shape}."
-        )
-    if channels == 4:
-        return Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA))
-    return pixels if channels == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)

@@ -1,70 +1,100 @@
-"""The images and videos that a list of paths stands for."""
+"""The images and frames that a path, a URL or a camera's index stands for."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from ..data.images import IMAGE_SUFFIXES
-from ..errors import UserError
+from ..data.images import IMAGE_SUFFIXES, page_count
+from ..errors import UserError, attempt
+from .live import Live, camera_frames
+from .video import VIDEO_SUFFIXES, Frame, Video
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+_IGNORED = (".", "__MACOSX", "@eaDir")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # a file that is given twice is done twice
 class SourceFile:
+    """A video, an image, or one page of an image that has several."""
+
     path: Path
     name: Path  # below the folder that was given
+    page: int | None = None
 
     @property
     def is_video(self) -> bool:
         return self.path.suffix.lower() in VIDEO_SUFFIXES
 
+    @property
+    def stem(self) -> str:
+        """What to call a file that is made from it: `name` without a suffix, and any page."""
+        stem = (self.name.parent / self.name.stem).as_posix()
+        return stem if self.page is None else f"{stem}-page{self.page}"
 
-def find_files(sources: Sequence[Path], skip: Path | None = None) -> Iterator[SourceFile]:
+
+def find_files(sources: Sequence[Path], skip: Path | None = None) -> list[SourceFile]:
     """The given files, and the images and videos below the given folders except in `skip`."""
-    skipped = skip and skip.resolve()
+    files = []
     for source in sources:
-        if not source.is_dir():
-            yield SourceFile(source, Path(source.name))
-        for folder, folders, names in os.walk(source):
-            folders[:] = sorted(
-                name
-                for name in folders
-                if not name.startswith((".", "__MACOSX"))
-                and Path(folder, name).resolve() != skipped
-            )
-            below = Path(folder).relative_to(source)
-            for name in sorted(names):
-                if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and name[0] != ".":
-                    yield SourceFile(Path(folder, name), below / name)
+        for path in _files_below(source, skip) if source.is_dir() else [source]:
+            file = SourceFile(path, Path(path.name) if path == source else path.relative_to(source))
+            count = 1 if file.is_video else attempt(page_count, path)
+            if isinstance(count, UserError) or count < 2:  # reading it gives the error again
+                files.append(file)
+            else:
+                files += (SourceFile(path, file.name, page) for page in range(count))
+    if not files:
+        raise UserError(f"There is no image or video in {', '.join(map(str, sources))}.")
+    return files
 
 
-class Video:
-    """The BGR frames of a video file."""
+def _files_below(source: Path, skip: Path | None) -> Iterator[Path]:
+    """Links are followed, except upwards out of `source`, and each folder is entered once."""
+    seen, skipped = set(source.resolve().parents), skip and skip.resolve()
+    closed: list[OSError] = []
+    for folder, folders, names in os.walk(source, onerror=closed.append, followlinks=True):
+        real = Path(folder).resolve()
+        if real in seen or (skipped and real.is_relative_to(skipped)):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(_IGNORED))
+        for name in sorted(names):
+            if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and name[0] != ".":
+                yield Path(folder, name)
+    yield from (Path(error.filename) for error in closed)  # to be reported, not passed over
 
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise UserError(f"{path}: No such file or directory")
-        self.path = path
-        # An absolute path cannot be taken for a URL.
-        self._capture = cv2.VideoCapture(str(path.absolute()))
-        self.rate = self._capture.get(cv2.CAP_PROP_FPS) or 25.0
-        self._listed, self._read = int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        while (frame := self._capture.read()[1]) is not None:
-            self._read += 1
-            yield frame
-        self._capture.release()
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(re.match(r"[a-zA-Z][\w+.-]+://", source))
 
-    def check_complete(self) -> None:
-        """Call it after the last frame."""
-        if not self._read:
-            raise UserError(f"{self.path}: not a video in a format that can be read")
-        # Some containers only estimate their length.
-        if self._read < 0.9 * self._listed:
-            raise UserError(f"{self.path}: only {self._read} of {self._listed} frames can be read")
+
+def read_frames(source: str | Path | int) -> Iterable[np.ndarray]:
+    """The upright H×W×3 uint8 BGR frames of a video file, a URL, or the camera of an index.
+
+    A camera or a live stream gives its newest frame each time, and drops those before it. A file
+    loses none. If the source is cut off or damaged, a UserError is raised after its last frame.
+    """
+    if isinstance(source, int):
+        return Live(camera_frames(source))
+    video = Video(source if is_url(source) else Path(source))
+    frames = (frame.pixels for frame in video)
+    return Live(frames) if video.is_live else frames
+
+
+def frames_in(file: SourceFile) -> Iterator[Frame | UserError]:
+    """The frames of a video file, and then its error if it has one."""
+    try:
+        yield from Video(file.path)
+    except UserError as error:
+        yield error
+
+
+def images_in(files: Iterable[SourceFile]) -> Iterator[SourceFile | np.ndarray | UserError]:
+    """The images among `files` as they are, and each video as its BGR frames and any error."""
+    for file in files:
+        for item in frames_in(file) if file.is_video else [file]:
+            yield item.pixels if isinstance(item, Frame) else item

@@ -10,10 +10,13 @@ from ..data import load_dataset
 from ..data.shapes import write_shapes
 from ..data.splits import split_to_score
 from ..errors import unwrap
+from ..files import OutputFolder
 from ..inference import Predictor
+from ..inference.sources import SourceFile
 from .evaluation import evaluate
 from .options import TrainingOptions
-from .prediction import FilePredictor
+from .pictures import Pictures
+from .results import detect
 from .training import train
 
 PICTURES = 12
@@ -25,6 +28,9 @@ def demo(
 ) -> dict[str, Any]:
     """Run on `data`, or on generated shapes. A second call continues the first one's run."""
     options = TrainingOptions(minutes=minutes or 4)
+    pictures = OutputFolder(out / PICTURES_FOLDER, "demo")
+    # Which images are drawn is known only after training, which is too late to refuse.
+    pictures.check(*(path.name for path in pictures.folder.glob("*.jpg")))
     if data is None:
         data, options = out / "shapes", TrainingOptions(size=192, minutes=minutes or 1.5)
         write_shapes(data, {"train": 400, "val": 40, "test": 60})
@@ -33,6 +39,7 @@ def demo(
     predictor = Predictor(out)
     _, records = split_to_score(dataset, None, predictor.trained_on)
     images = [Path(record["file_name"]) for record in records[:PICTURES]]
-    for row in FilePredictor(predictor, out / PICTURES_FOLDER)(images):
-        unwrap(row)
+    files = [SourceFile(path, Path(path.name)) for path in images]
+    for result in Pictures(pictures, files)(detect(predictor, files), predictor):
+        unwrap(result)
     return evaluate(Predictor(out, threshold=0), dataset)

@@ -1,127 +1,99 @@
-"""`denet predict`: detections in files, and pictures of them."""
+"""`denet predict`: detections in files, as rows, pictures or a dataset."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import groupby
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
 
-import cv2
-import numpy as np
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
-from detectron2.structures import Instances
-from torch import Tensor
-
-from ..data.images import read_image
-from ..errors import UserError, attempt, unwrap
-from ..files import replacing
+from ..errors import UserError
+from ..files import OutputFolder
 from ..inference import Predictor
-from ..inference.pipeline import map_ahead
-from ..inference.sources import SourceFile, Video, find_files
-from ..reports.drawing import draw_detections
-
-Row = dict[str, Any]
-Item = TypeVar("Item")
+from ..inference.sources import find_files
+from .pictures import Pictures
+from .result_files import JSON_LINES, ROWS_FILE, coco_file, csv_files
+from .results import Row, detect
 
 
-def _remembering(items: Iterable[Item], memory: deque[Item]) -> Iterator[Item]:
-    # itertools.tee would hold dozens of video frames.
-    for item in items:
-        memory.append(item)
-        yield item
+@dataclass
+class Summary:
+    """`images` counts pages and frames too, and `counts` the objects of each class in them."""
+
+    images: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    errors: list[UserError] = field(default_factory=list)
 
 
-def _rounded(values: Tensor, decimals: int) -> list[Any]:
-    # In numpy: each PyTorch call would hand the interpreter to a decoding thread.
-    return values.numpy().astype(float).round(decimals).tolist()
+def predict(
+    model: str | Path,
+    sources: str | Path | Sequence[str | Path],
+    out: str | Path | None = None,
+    *,
+    threshold: float | None = None,
+    only: Sequence[str] | None = None,
+    agnostic_nms: float | None = None,
+    draw: bool = True,
+    csv: bool = False,
+    coco: str | Path | None = None,
+    device: str | None = None,
+    report: Callable[[Row | UserError], object] = lambda _: None,
+) -> Summary:
+    """Find objects in files, as `denet predict` does.
+
+    A bad argument raises a UserError before anything is written. A file that cannot be read is
+    listed in the summary's `errors`, and the rest are done.
+
+    Args:
+        model, threshold, only, agnostic_nms, device: As for `Predictor`.
+        sources: Images, videos and folders of them.
+        out: The folder for `predictions.jsonl` and what the next four ask for.
+        draw: Whether to write each source with its boxes. A dataset's images are never drawn on.
+        csv: Whether to write `predictions.csv` and `counts.csv`.
+        coco: A COCO file, with whose ids to write `coco_results.json`, whatever the threshold.
+        report: Called with each image's row, as in `predictions.jsonl`, and with each error.
+    """
+    paths = [Path(sources)] if isinstance(sources, str | Path) else [*map(Path, sources)]
+    only = [only] if isinstance(only, str) else only
+    if out is not None:
+        _check_folder(Path(out), paths)
+    elif csv or coco:
+        raise UserError("--csv and --coco need --out, the folder for the results.")
+    files = find_files(paths, None if out is None else Path(out))
+    predictor = Predictor(
+        model, device, 0 if coco else threshold, only=only, agnostic_nms=agnostic_nms
+    )
+    threshold = predictor.default_threshold if threshold is None else threshold
+
+    results = detect(predictor, files, threshold)
+    if out is not None:
+        inputs = [model, *(file.path for file in files), *([coco] if coco else [])]
+        folder = OutputFolder(out, "predict", inputs)
+        wanted = [name for name in predictor.classes if only is None or name in only]
+        tables = [JSON_LINES, *(csv_files(wanted) if csv else [])]
+        tables += [coco_file(Path(coco), wanted)] if coco else []
+        folder.check(*(table.name for table in tables))
+        if draw:
+            results = Pictures(folder, files)(results, predictor)
+        for table in tables:
+            results = table.store(results, folder)
+
+    summary = Summary()
+    for result in results:
+        if isinstance(result, UserError):
+            summary.errors.append(result)
+            report(result)
+        else:
+            summary.images += 1
+            summary.counts.update((row := result.row())["labels"])
+            report(row)
+    return summary
 
 
-class FilePredictor:
-    """Gives a row for each image or frame, or its error, and draws into `out` if there is one."""
-
-    def __init__(self, predictor: Predictor, out: Path | None) -> None:
-        self.predictor, self.out = predictor, out
-        self._taken: set[str] = set()
-
-    def __call__(self, sources: Sequence[Path]) -> Iterator[Row | UserError]:
-        for source in sources:
-            home = source if source.is_dir() else source.parent
-            if self.out and home.resolve().is_relative_to(self.out.resolve()):
-                raise UserError(f"--out {self.out} holds {source}. Give a folder of its own.")
-        found = False
-        for is_video, files in groupby(find_files(sources, self.out), lambda file: file.is_video):
-            found = True
-            yield from (self._videos if is_video else self._images)(files)
-        if not found:
-            raise UserError(f"There is no image or video in {', '.join(map(str, sources))}.")
-
-    def _row(self, file: SourceFile, found: Instances) -> Row:
-        row = {
-            "file": str(file.path),
-            "boxes": _rounded(found.pred_boxes.tensor, 3),
-            "scores": _rounded(found.scores, 6),
-            "labels": [self.predictor.classes[index] for index in found.pred_classes.tolist()],
-        }
-        if found.has("pred_masks"):
-            row["masks"] = [result["segmentation"] for result in instances_to_coco_json(found, 0)]
-        if found.has("pred_keypoints"):
-            row["keypoints"] = _rounded(found.pred_keypoints, 3)
-        return row
-
-    def _target(self, file: SourceFile, suffix: str) -> Path | None:
-        """Where to draw a file. Files of one name get a number, so that none replaces another."""
-        if self.out is None:
-            return None
-        name, number = file.name.with_suffix(suffix), 1
-        while str(name).casefold() in self._taken:
-            number += 1
-            name = file.name.with_name(f"{file.name.stem}-{number}{suffix}")
-        self._taken.add(str(name).casefold())
-        (self.out / name).parent.mkdir(parents=True, exist_ok=True)
-        return self.out / name
-
-    def _images(self, files: Iterable[SourceFile]) -> Iterator[Row | UserError]:
-        def finish(job: tuple[SourceFile, Instances | UserError, Path | None]) -> Row:
-            file, found, target = job[0], unwrap(job[1]), job[2]
-            if target:
-                picture = draw_detections(read_image(file.path), found, self.predictor.classes)
-                with replacing(target, durable=False) as draft:
-                    picture.save(draft, quality=90)
-            return self._row(file, found)
-
-        waiting: deque[SourceFile] = deque()
-        results = self.predictor.stream(file.path for file in _remembering(files, waiting))
-        paired = ((waiting.popleft(), found) for found in results)
-        jobs = ((file, found, self._target(file, ".jpg")) for file, found in paired)
-        if self.out is None:  # only drawing is worth the threads
-            return (attempt(finish, job) for job in jobs)
-        return map_ahead(finish, jobs, self.predictor.batch_size)
-
-    def _videos(self, files: Iterable[SourceFile]) -> Iterator[Row | UserError]:
-        for file in files:
-            try:
-                yield from self._frames(file)
-            except UserError as error:
-                yield error
-
-    def _frames(self, file: SourceFile) -> Iterator[Row]:
-        video, target = Video(file.path), self._target(file, ".mp4")
-        waiting: deque[np.ndarray] = deque()
-        writer = cv2.VideoWriter()
-        with ExitStack() as stack:
-            results = map(unwrap, self.predictor.stream(_remembering(video, waiting)))
-            for number, found in enumerate(results):
-                frame = waiting.popleft()
-                if target and not number:
-                    draft = stack.enter_context(replacing(target.absolute()))
-                    stack.callback(writer.release)
-                    codec, size = cv2.VideoWriter.fourcc(*"mp4v"), found.image_size[::-1]
-                    if not writer.open(str(draft), codec, video.rate, size):
-                        raise UserError(f"{target}: the video cannot be written")
-                if target:
-                    rgb = cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
-                    picture = draw_detections(rgb, found, self.predictor.classes)
-                    writer.write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
-                yield self._row(file, found) | {"frame": number}
-        video.check_complete()
+def _check_folder(out: Path, sources: Sequence[Path]) -> None:
+    for source in sources:
+        home = source if source.is_dir() else source.parent
+        if home.resolve().is_relative_to(out.resolve()):
+            raise UserError(f"--out {out} holds {source}. Give a folder of its own.")
+        # The rest alone would take the place of all the earlier rows.
+        if not os.path.lexists(source) and (out / ROWS_FILE).exists():
+            raise UserError(f"{source} does not exist, so {out} is left as it is.")

@@ -1,17 +1,100 @@
 """The files in which `denet predict` stores its rows."""
 
+import csv
+import io
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..errors import UserError
-from ..files import replacing
-from .prediction import Row
+from ..errors import UserError, attempt
+from ..files import OutputFolder
+from .results import Result, Results, Row
 
 ROWS_FILE, COCO_FILE = "predictions.jsonl", "coco_results.json"
+BOXES_FILE, COUNTS_FILE = "predictions.csv", "counts.csv"
+_PLACE = ("file", "page", "frame", "time")
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    """A text file: `head`, the `entries` of all results with `separator` between, and `tail`."""
+
+    name: str
+    entries: Callable[[Result], list[str]]
+    head: str = ""
+    separator: str = ""
+    tail: str = ""
+
+    def store(self, results: Results, out: OutputFolder) -> Results:
+        """Pass the results on, while writing them. Without any, an earlier file stays."""
+        file, separator = None, ""
+        with ExitStack() as stack:
+            for result in results:
+                yield result
+                if isinstance(result, UserError):
+                    continue
+                if isinstance(entries := attempt(self.entries, result), UserError):
+                    yield entries
+                    continue
+                if file is None:
+                    draft = stack.enter_context(out.writing(self.name))
+                    file = draft.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+                    stack.enter_context(file).write(self.head)
+                for entry in entries:
+                    file.write(separator + entry)
+                    separator = self.separator
+            if file:
+                file.write(self.tail)
+
+
+JSON_LINES = ResultFile(ROWS_FILE, lambda result: [json.dumps(result.row()) + "\n"])
+
+
+def csv_files(classes: list[str]) -> list[ResultFile]:
+    """A table with a row for each box, and one with each image's count of each of `classes`."""
+
+    def boxes(result: Result) -> list[str]:
+        row = result.row()
+        found = zip(row["labels"], row["scores"], row["boxes"], strict=True)
+        return [_csv_line([*map(row.get, _PLACE), name, score, *box]) for name, score, box in found]
+
+    def counts(result: Result) -> list[str]:
+        row = result.row()
+        count: Counter[str] = Counter(row["labels"])
+        return [_csv_line([*map(row.get, _PLACE), *(count[name] for name in classes)])]
+
+    def head(*columns: str) -> str:
+        return "\N{BYTE ORDER MARK}" + _csv_line([*_PLACE, *columns])  # tells Excel it is UTF-8
+
+    return [
+        ResultFile(BOXES_FILE, boxes, head("label", "score", "xmin", "ymin", "xmax", "ymax")),
+        ResultFile(COUNTS_FILE, counts, head(*classes)),
+    ]
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    # A spreadsheet would run such text as a formula.
+    csv.writer(line := io.StringIO()).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+        for cell in cells
+    )
+    return line.getvalue()
+
+
+def coco_file(path: Path, classes: list[str]) -> ResultFile:
+    """COCO results with the ids of the COCO file at `path`. AP needs the low scores too."""
+    ids = CocoIds(path, classes)
+
+    def entries(result: Result) -> list[str]:
+        if result.file.page:  # in a dataset, a file stands for its first page
+            return []
+        return [*map(json.dumps, ids.results(result.row(result.candidates)))]
+
+    return ResultFile(COCO_FILE, entries, "[\n", ",\n", "\n]\n")
 
 
 class CocoIds:
@@ -27,7 +110,7 @@ class CocoIds:
             for image in content["images"]:
                 parts = PureWindowsPath(image["file_name"]).parts
                 self._images[parts[-1]].append((parts, image["id"]))
-        except (ValueError, KeyError, TypeError) as error:
+        except (OSError, RecursionError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} is no COCO file with images and categories: {error}"
             ) from error
@@ -51,28 +134,3 @@ class CocoIds:
                 row["boxes"], row["scores"], row["labels"], strict=True
             )
         ]
-
-
-def storing(
-    rows: Iterable[Row | UserError], out: Path, coco: CocoIds | None
-) -> Iterator[Row | UserError]:
-    """Pass the rows on, while writing them as JSON Lines and, with `coco`, as COCO results."""
-    out.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        lines = stack.enter_context(stack.enter_context(replacing(out / ROWS_FILE)).open("w"))
-        if coco:
-            results = stack.enter_context(stack.enter_context(replacing(out / COCO_FILE)).open("w"))
-            results.write("[")
-            stack.callback(results.write, "\n]\n")
-        separator = "\n"
-        for row in rows:
-            yield row
-            if isinstance(row, UserError):
-                continue
-            print(json.dumps(row), file=lines)
-            try:
-                for result in coco.results(row) if coco else []:
-                    results.write(separator + json.dumps(result))
-                    separator = ",\n"
-            except UserError as error:
-                yield error
