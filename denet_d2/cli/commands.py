@@ -132,6 +132,9 @@ def predict(
         float | None,
         Option(metavar="IOU", help="NMS across classes, such as 0.5, so an object counts once."),
     ] = None,
+    labels: Annotated[
+        str | None, Option(help="coco, yolo or voc: make --out a model-labelled dataset.")
+    ] = None,
     csv: Annotated[bool, Option("--csv", help="Write boxes and counts as CSV to --out.")] = False,
     coco: Annotated[
         Path | None, Option(help="Write COCO results, with the ids of this COCO file, to --out.")
@@ -151,6 +154,7 @@ def predict(
         draw=draw,
         csv=csv,
         coco=coco,
+        labels=labels,
         device=device,
         report=partial(output.print_row, as_json=as_json),
     )

@@ -11,6 +11,7 @@ from ..files import OutputFolder
 from ..inference import Predictor
 from ..inference.sources import find_files
 from .pictures import Pictures
+from .prelabels import Prelabels
 from .result_files import JSON_LINES, ROWS_FILE, coco_file, csv_files
 from .results import Row, detect
 
@@ -35,6 +36,7 @@ def predict(
     draw: bool = True,
     csv: bool = False,
     coco: str | Path | None = None,
+    labels: str | None = None,
     device: str | None = None,
     report: Callable[[Row | UserError], object] = lambda _: None,
 ) -> Summary:
@@ -50,14 +52,17 @@ def predict(
         draw: Whether to write each source with its boxes. A dataset's images are never drawn on.
         csv: Whether to write `predictions.csv` and `counts.csv`.
         coco: A COCO file, with whose ids to write `coco_results.json`, whatever the threshold.
+        labels: "coco", "yolo" or "voc", to make `out` a model-labelled dataset.
         report: Called with each image's row, as in `predictions.jsonl`, and with each error.
     """
     paths = [Path(sources)] if isinstance(sources, str | Path) else [*map(Path, sources)]
     only = [only] if isinstance(only, str) else only
     if out is not None:
         _check_folder(Path(out), paths)
-    elif csv or coco:
-        raise UserError("--csv and --coco need --out, the folder for the results.")
+    elif csv or coco or labels:
+        raise UserError("--csv, --coco and --labels need --out, the folder for the results.")
+    if labels and (csv or coco):
+        raise UserError("--labels cannot go with --csv or --coco, whose files look like labels.")
     files = find_files(paths, None if out is None else Path(out))
     predictor = Predictor(
         model, device, 0 if coco else threshold, only=only, agnostic_nms=agnostic_nms
@@ -72,7 +77,9 @@ def predict(
         tables = [JSON_LINES, *(csv_files(wanted) if csv else [])]
         tables += [coco_file(Path(coco), wanted)] if coco else []
         folder.check(*(table.name for table in tables))
-        if draw:
+        if labels:
+            results = Prelabels(folder, files, labels, predictor)(results)
+        elif draw:
             results = Pictures(folder, files)(results, predictor)
         for table in tables:
             results = table.store(results, folder)
