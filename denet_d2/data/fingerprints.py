@@ -24,7 +24,7 @@ def fingerprints(records: Sequence[Record]) -> list[str]:
     return [hashes[path] for path in paths]
 
 
-def fingerprint(record: Record) -> str:
+def _fingerprint_v1(record: Record) -> str:
     """What release 0.4 stored: a hash of the file's name, size and middle."""
     path = Path(record["file_name"])
     size = path.stat().st_size
@@ -44,5 +44,5 @@ def were_trained_on(records: Sequence[Record], trained_on: frozenset[str]) -> li
     hashes = fingerprints(records)
     if any(len(known) == _V1_DIGITS for known in trained_on):
         pairs = zip(records, hashes, strict=True)
-        trained_on |= {new for record, new in pairs if fingerprint(record) in trained_on}
+        trained_on |= {new for record, new in pairs if _fingerprint_v1(record) in trained_on}
     return [content in trained_on for content in hashes]
