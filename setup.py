@@ -1,16 +1,41 @@
-"""Builds the native ops. The package's metadata is in pyproject.toml."""
+"""The dependencies and the native ops. The rest of the metadata is in pyproject.toml."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
 
+# Detectron2 is needed too, but it is not on PyPI. Lower bounds would let pip replace its libraries.
+DEPENDENCIES = [
+    "filelock",
+    "fvcore",
+    "huggingface_hub",
+    "imagecodecs",
+    "jinja2",
+    "matplotlib",
+    "numpy",
+    "pillow",
+    "psutil",
+    # These two releases reject ground truth that has no "info" key.
+    "pycocotools!=2.0.9,!=2.0.10",
+    "pyyaml",
+    "rich",
+    "safetensors",
+    "tabulate",
+    "tifffile",
+    # Detectron2 and fvcore call torch.jit.script on import, which 2.16 does not have.
+    "torch<2.16",
+    "typer",
+    # OpenCV has four names on PyPI, and each would write over another's files.
+    *([] if find_spec("cv2") else ["opencv-python-headless"]),
+]
 SOURCES = Path("denet_d2/csrc")
 NVCC = shutil.which("nvcc", path=Path(CUDA_HOME, "bin")) if CUDA_HOME else None
 
@@ -48,9 +73,10 @@ def toolkit_folders(flag: str) -> list[str]:
 
 
 def choose_architectures() -> None:
-    """Without a GPU to look at, torch cannot choose, so cover Turing and everything after it."""
-    if not torch.cuda.is_available():
-        os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "7.5;8.0;9.0+PTX")
+    """Turing and everything after it, and this machine's GPUs. Torch would take only those."""
+    local = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    wanted = {"7.5", "8.0", "9.0+PTX", *(f"{major}.{minor}" for major, minor in local)}
+    os.environ.setdefault("TORCH_CUDA_ARCH_LIST", ";".join(sorted(wanted)))
 
 
 def files(*patterns: str) -> list[str]:
@@ -86,7 +112,11 @@ def native_ops() -> Extension:
     )
 
 
+if torch.__version__ < "2.9" or torch.__version__ >= "2.16":
+    sys.exit(f"denet_d2 needs torch 2.9 to 2.15, not {torch.__version__}. See docs/install.md.")
+
 setup(
+    install_requires=DEPENDENCIES,
     ext_modules=[native_ops()],
     cmdclass={"build_ext": BuildExtension},
     # Timestamps do not show a change of torch. Ninja still skips the objects that are up to date.

@@ -9,8 +9,8 @@ shift
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-python3 "$root/tools/create_env.py" "$scratch/env" --only python=3.12 pip 'detectron2[build=cpu*]' \
-  'setuptools>=77' ninja
+python3 "$root/tools/create_env.py" "$scratch/env" --only 'python>=3.13' pip \
+  'detectron2[build=cpu*]' 'setuptools>=77' ninja
 export PATH=$scratch/env/bin:$PATH
 unset PYTHONPATH
 git clone --quiet "$root" "$scratch/checkout"
@@ -26,8 +26,12 @@ esac
 mkdir "$scratch/elsewhere"
 cd "$scratch/elsewhere"
 [ "$route" = git ] || rm -rf ../checkout
+before=$(pip list --format=freeze)
 pip install --quiet --no-build-isolation --no-cache-dir --root-user-action ignore "$package"
 rm -rf ../checkout
+if grep -vxFf <(pip list --format=freeze) <<< "$before"; then
+  echo "pip replaced these packages." >&2 && exit 1
+fi
 
 denet --version
 python - <<'PYTHON'

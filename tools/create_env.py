@@ -1,7 +1,5 @@
 """Builds the environment of `make env`. It runs on the system's Python, with no other package."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import os
@@ -77,7 +75,11 @@ def install_project(prefix: Path) -> None:
         variables.update(CUDA_HOME=str(prefix), FORCE_CUDA="1")
     options = ["--quiet", "--no-build-isolation", "--root-user-action", "ignore"]
     project = f"{ROOT}[dev,export,heic,video]"
-    command = [str(tools / "python"), "-m", "pip", "install", *options, "-e", project]
+    pip = [str(tools / "python"), "-m", "pip"]
+    # The latest pillow-heif may ask for a newer Pillow than Detectron2 came with.
+    installed = subprocess.check_output([*pip, "list", "--format=freeze"], text=True).split()
+    kept = [pin for pin in installed if pin.lower().startswith("pillow==")]
+    command = [*pip, "install", *options, *kept, "-e", project]
     sys.exit(subprocess.run(command, env=variables).returncode)
 
 

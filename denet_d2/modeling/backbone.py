@@ -101,10 +101,10 @@ class DeNetBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         sources = self.bottom_up(images)
-        features, *laterals = (sources[name] for name in self._sources)
+        features = sources[self._sources[0]]
         outputs = {}
-        for name, stage, lateral in zip(self._out_features, self.stages, laterals, strict=False):
-            outputs[name] = features = stage(features, lateral)
+        for index, (name, stage) in enumerate(zip(self._out_features, self.stages, strict=True)):
+            outputs[name] = features = stage(features, sources[self._sources[index + 1]])
         return outputs
 
 

@@ -54,7 +54,7 @@ def is_exporting() -> bool:
     """Whether a graph is being recorded for a runtime that does not have our kernels."""
     if torch.compiler.is_dynamo_compiling():
         # Some releases answer is_exporting() with True under torch.compile. The flag is reliable.
-        return getattr(torch.compiler, "_is_exporting_flag", False)
+        return torch.compiler._is_exporting_flag
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
 
 
