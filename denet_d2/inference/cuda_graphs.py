@@ -1,7 +1,8 @@
 """DeNet's core as one CUDA graph for each shape of batch, from uint8 pixels to final boxes."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,18 @@ class _Recording(NamedTuple):
     detections: Detections
 
 
+@contextmanager
+def _tuning_cudnn() -> Iterator[None]:
+    """Search for the fastest kernels. `cudnn.flags` would reset the user's other settings."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    cudnn.benchmark = before or not cudnn.deterministic  # the winner varies from run to run
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
+
+
 class GraphedCore:
     def __init__(self, core: Core, device: torch.device) -> None:
         self.core, self.device = core, device
@@ -29,6 +42,9 @@ class GraphedCore:
         self._pool = torch.cuda.graph_pool_handle()
         self._recordings: dict[torch.Size, _Recording] = {}
 
+    # Buffers made in inference mode could be written to only in that mode.
+    @torch.inference_mode(False)
+    @torch.no_grad()
     def _record(self, pixels: Tensor, sizes: Tensor) -> _Recording:
         pixels, sizes = pixels.clone(), sizes.clone()
         # Libraries choose their kernels and allocate in the first calls, which a graph forbids.
@@ -45,8 +61,7 @@ class GraphedCore:
     def replay(self, pixels: Tensor, sizes: Tensor) -> Detections:
         """From the device to the device. The next replay overwrites the result."""
         if pixels.shape not in self._recordings:
-            # The shape is fixed, so cuDNN's search for its fastest kernels pays.
-            with torch.cuda.device(self.device), torch.backends.cudnn.flags(True, benchmark=True):
+            with torch.cuda.device(self.device), _tuning_cudnn():
                 self._recordings[pixels.shape] = self._record(pixels, sizes)
         recording = self._recordings[pixels.shape]
         recording.pixels.copy_(pixels)

@@ -1,6 +1,10 @@
 """The fast forms of a model. Each takes and gives what a Detectron2 model does in evaluation."""
 
+import copy
+import logging
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +13,15 @@ from torch import Tensor
 from ..data.labels import Record
 from ..modeling import DeNet
 from ..modeling.meta_arch import runs_on_cores
-from ..modeling.structures import size_tensor
+from ..modeling.structures import Detections, size_tensor
 from .cuda_graphs import GraphedCore
 from .folding import fold
 from .fusion import CudnnConv, OnednnConv, fuse
 
+logger = logging.getLogger(__name__)
+
 Outputs = list[dict[str, Any]]
+OVERFLOW = -1  # in place of a count of detections
 
 
 def to_half(model: DeNet, dtype: torch.dtype) -> None:
@@ -24,29 +31,34 @@ def to_half(model: DeNet, dtype: torch.dtype) -> None:
     model.compute_dtype = dtype
 
 
-def fits_half(model: DeNet) -> bool:
-    """Whether a folded model's values on a noisy image stay well inside float16's range."""
+def _detect_or_overflow(model: DeNet, pixels: Tensor, sizes: Tensor) -> Detections:
+    """`model.detect`, with counts of OVERFLOW if a layer's output was not finite.
+
+    The results alone would not show it: a fused ReLU and the search both swallow NaN.
+    """
     peaks: list[Tensor] = []
-    layers = [module for module in model.modules() if hasattr(module, "weight")]
     hooks = [
-        m.register_forward_hook(lambda _, __, out: peaks.append(out.abs().max())) for m in layers
+        layer.register_forward_hook(
+            lambda _, __, out: peaks.append(torch.linalg.vector_norm(out, math.inf))
+        )
+        for layer in model.modules()
+        if hasattr(layer, "weight")
     ]
-    noise = torch.randint(256, (3, 128, 128), generator=torch.Generator().manual_seed(0))
-    model([{"image": noise}])
-    for hook in hooks:
-        hook.remove()
-    return bool(torch.stack(peaks).max() < torch.finfo(torch.float16).max / 8)
+    try:
+        found = model.detect(pixels, sizes)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return found._replace(counts=found.counts.where(torch.stack(peaks).isfinite().all(), OVERFLOW))
 
 
 @torch.no_grad()
 def accelerate(model: Any) -> Any:
-    """A folded and fused copy for inference. On a GPU, a DeNet's copy is in float16 if it fits."""
-    model = fold(model)
-    if model.device.type == "cuda":
-        if runs_on_cores(model) and fits_half(model):
-            to_half(model, torch.float16)
-        return fuse(model, CudnnConv) if torch.backends.cudnn.is_available() else model
-    has_onednn = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
+    """A folded and fused copy for inference."""
+    model, backends = fold(model), torch.backends
+    if model.device.type == "cuda" and backends.cudnn.is_available() and backends.cudnn.enabled:
+        return fuse(model, CudnnConv)
+    has_onednn = model.device.type == "cpu" and backends.mkldnn.is_available()
     return fuse(model, OnednnConv) if has_onednn else model
 
 
@@ -56,7 +68,7 @@ class Detector:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.padding: Any = getattr(model, "padding", None)
-        self.precision = str(getattr(model, "compute_dtype", torch.float32)).removeprefix("torch.")
+        self.precision = "float32"
 
     def __call__(self, batch: list[Record]) -> Outputs:
         return self.start(batch)()
@@ -70,23 +82,38 @@ class Detector:
 
 
 class GraphDetector(Detector):
-    """Runs DeNet's core as CUDA graphs."""
+    """Runs a folded DeNet as CUDA graphs: in float16, and in float32 once that has overflowed."""
 
-    def __init__(self, core: GraphedCore, model: DeNet) -> None:
+    def __init__(self, model: DeNet) -> None:
         super().__init__(model)
-        self.core = core
+        self._full = model, GraphedCore(model.detect, model.device)
+        self.core = self._full[1]
+        half = copy.deepcopy(model)
+        to_half(half, torch.float16)
+        if all(weights.isfinite().all() for weights in half.parameters()):
+            self.model, self.precision = half, "float16"
+            self.core = GraphedCore(partial(_detect_or_overflow, half), model.device)
 
     @torch.no_grad()
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         images: list[Tensor] = [inputs["image"] for inputs in batch]
         pixels, image_sizes = self.padding.batch(images, pin=self.core.device.type == "cuda")
-        wait = self.core.start(pixels, size_tensor(image_sizes, torch.device("cpu")))
-        return lambda: wait().to_outputs(batch, image_sizes)
+        sizes = size_tensor(image_sizes, torch.device("cpu"))
+        wait = self.core.start(pixels, sizes)
+
+        def outputs() -> Outputs:
+            found = wait()
+            if found.counts[0] == OVERFLOW:
+                logger.info("The model's values are too large for float16, so it runs in float32.")
+                (self.model, self.core), self.precision = self._full, "float32"
+                found = self.core.start(pixels, sizes)()
+            return found.to_outputs(batch, image_sizes)
+
+        return outputs
 
 
 def fast_detector(model: Any) -> Detector:
     """The fastest form of a PyTorch model on its device."""
     model = accelerate(model)
-    if model.device.type == "cuda" and runs_on_cores(model):
-        return GraphDetector(GraphedCore(model.detect, model.device), model)
-    return Detector(model)
+    is_graphed = model.device.type == "cuda" and runs_on_cores(model)
+    return GraphDetector(model) if is_graphed else Detector(model)

@@ -15,13 +15,7 @@ from denet_d2.data.labels import to_proposals
 from denet_d2.engine.compilation import should_compile, static_parts
 from denet_d2.inference import winograd
 from denet_d2.inference.cuda_graphs import GraphedCore
-from denet_d2.inference.detectors import (
-    GraphDetector,
-    accelerate,
-    fast_detector,
-    fits_half,
-    to_half,
-)
+from denet_d2.inference.detectors import GraphDetector, accelerate, fast_detector, to_half
 from denet_d2.inference.folding import fold
 from denet_d2.inference.fusion import CudnnConv, OnednnConv, fuse
 from denet_d2.modeling.build import build_detector
@@ -90,53 +84,102 @@ def test_cudnns_layers_in_half_precision_when_emulated(config, monkeypatch):
 
     emulate("cudnn_convolution_relu"), emulate("cudnn_convolution_add_relu")
     model = lively_model(small_config(*config))
-    fast = fold(model)
+    fast = fuse(fold(model), CudnnConv)
     to_half(fast, torch.float16)
-    assert_near(
-        dense_outputs(fuse(fast, CudnnConv), batch_of(2)), dense_outputs(model, batch_of(2)), 0.01
-    )
+    assert_near(dense_outputs(fast, batch_of(2)), dense_outputs(model, batch_of(2)), 0.01)
     assert fast(batch_of(1))[0]["instances"].pred_boxes.tensor.dtype == torch.float32
 
 
-@torch.no_grad()
-def test_a_model_with_huge_values_stays_out_of_half_precision():
-    model = fold(lively_model(small_config("denet18_plus")))
-    assert fits_half(model)
-    model.backbone.bottom_up.stem.conv1.weight *= 1e5
-    assert not fits_half(model)
+@pytest.fixture
+def graphed(monkeypatch):
+    """Makes a GraphDetector on the CPU. `recorded` has cuDNN's settings at each recording."""
+    record = GraphedCore._record
 
-
-@torch.no_grad()
-def test_batches_in_flight_keep_their_own_results_when_graphs_are_emulated(monkeypatch):
-    model, recorded = lively_model(small_config("denet18_plus")), []
-
-    class Graph:
+    def emulate(self, *inputs):
         """Like a CUDA graph, it reads and writes only the tensors that it saw when recording."""
+        recording = record(self, *inputs)
 
-        def replay(self):
-            for buffer, value in zip(self.outputs, model.detect(*self.inputs), strict=True):
+        def replay():
+            results = self.core(recording.pixels, recording.sizes)
+            for buffer, value in zip(recording.detections, results, strict=True):
                 buffer.copy_(value)
 
-    def core(*inputs):
-        core.last = inputs, model.detect(*inputs)
-        return core.last[1]
+        recording.graph.replay = replay
+        return recording
 
     @contextlib.contextmanager
-    def capture(graph, *args, **kwargs):
+    def capture(*args, **kwargs):
         yield
-        graph.inputs, graph.outputs = core.last
-        recorded.append(graph)
+        cudnn = torch.backends.cudnn
+        make.recorded.append((cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32))
 
-    monkeypatch.setattr(torch, "cuda", MagicMock(CUDAGraph=Graph, graph=capture))
+    def make(model):
+        folded, to = fold(model), torch.Tensor.to
+        monkeypatch.setattr(torch, "cuda", MagicMock(CUDAGraph=MagicMock, graph=capture))
+        detector = GraphDetector(folded)
+        monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kw: to(*args, **kw).clone())
+        return detector
+
+    monkeypatch.setattr(GraphedCore, "_record", emulate)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: None)
-    to = torch.Tensor.to
-    monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kwargs: to(*args, **kwargs).clone())
-    detector = GraphDetector(GraphedCore(core, torch.device("cpu")), model)
+    make.recorded = []
+    return make
+
+
+def assert_same_outputs(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_same_detections(ours["instances"][:20], theirs["instances"][:20], 0.02)
+
+
+@torch.no_grad()
+def test_batches_in_flight_keep_their_own_results_when_graphs_are_emulated(graphed):
+    detector = graphed(lively_model(small_config("denet18_plus", *SLIM)))
     batches = [batch_of(2), batch_of(2, seed=5), batch_of(1, seed=9)]
     for wait, batch in zip([*map(detector.start, batches)], batches, strict=True):
-        for fast, plain in zip(wait(), model(batch), strict=True):
+        for fast, plain in zip(wait(), detector.model(batch), strict=True):
             assert_same_detections(fast["instances"], plain["instances"])
-    assert len(recorded) == 2
+    assert len(graphed.recorded) == 2 and detector.precision == "float16"
+
+
+@torch.no_grad()
+def test_an_image_that_overflows_half_precision_gets_float32s_boxes(graphed):
+    model = lively_model(small_config("denet18_plus", *SLIM))
+    # A channel that answers only to bright, even areas, and of which the next layers hear little.
+    resnet = model.backbone.bottom_up
+    resnet.stem.conv1.weight[0], resnet.stem.conv1.norm.weight[0] = 500, 1
+    resnet.stem.conv1.norm.bias[0] = 0
+    for conv in (resnet.res2[0].conv1, resnet.res2[0].shortcut):
+        conv.weight[:, 0] *= 1e-5
+    detector, noise = graphed(model), [sample(64, 64)]
+    bright = [{"image": noise[0]["image"] // 4 + 192}]
+    detector(noise)
+    assert detector.precision == "float16"
+    for wait in [detector.start(bright), detector.start(bright)]:
+        assert_same_outputs(wait(), model(bright))
+    assert detector.precision == "float32"
+    assert_same_outputs(detector(noise), model(noise))
+
+    resnet.stem.conv1.weight[0] = 1e6
+    assert graphed(model).precision == "float32"
+
+
+@pytest.mark.parametrize("name", ["denet18_plus", "denet18_mask", "graphed"])
+def test_calls_may_enter_and_leave_inference_mode(name, request):
+    make = request.getfixturevalue(name) if name == "graphed" else fast_detector
+    model = lively_model(small_config(name.replace("graphed", "denet18_plus"), *SLIM))
+    with torch.inference_mode():
+        detector = make(model)
+        first = detector(batch_of(1))
+    assert_same_outputs(detector(batch_of(1)), first)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_recording_keeps_the_users_cudnn_settings(graphed, deterministic):
+    detector = graphed(lively_model(small_config("denet18_plus", *SLIM)))
+    with torch.backends.cudnn.flags(True, deterministic=deterministic, allow_tf32=False):
+        detector(batch_of(1))
+        assert not torch.backends.cudnn.benchmark
+    assert graphed.recorded == [(not deterministic, deterministic, False)]
 
 
 @needs_gpu
@@ -146,11 +189,24 @@ def test_cuda_graphs_in_half_precision(config):
     model = lively_model(small_config(*config))
     expected = dense_outputs(model, batch_of(2))
     eager, detector = accelerate(model.cuda()), fast_detector(model)
+    to_half(eager, torch.float16)
     assert_near(dense_outputs(eager, batch_of(2)), expected, 0.01)
     batches = [batch_of(2), batch_of(2, seed=5), batch_of(1, seed=9)]
     for wait, batch in zip([*map(detector.start, batches)], batches, strict=True):
         for fast, plain in zip(wait(), eager(batch), strict=True):
             assert_same_detections(fast["instances"], plain["instances"].to("cpu"))
+    assert detector.precision == "float16"
+
+
+@needs_gpu
+def test_cuda_graphs_leave_inference_mode_and_half_precision():
+    model = lively_model(small_config("denet18_plus")).cuda()
+    model.pixel_std /= 1e5
+    detector = fast_detector(model)
+    with torch.inference_mode():
+        detector(batch_of(1))
+    detector(batch_of(1))
+    assert detector.precision == "float32"
 
 
 @needs_gpu
