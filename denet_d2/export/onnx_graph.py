@@ -3,6 +3,7 @@
 import logging
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..inference.exported import INPUTS, OUTPUTS, import_extra
 from ..inference.folding import fold
 from ..modeling import DeNet
 from .onnx_nms import standard_nms
+from .stages import run_stages
 
 OPSET = 18
 
@@ -20,13 +22,12 @@ class _OneImage(nn.Module):
     def __init__(self, model: DeNet) -> None:
         super().__init__()
         self.model = fold(model).to(memory_format=torch.contiguous_format)
-        if torch.__version__ >= "2.8":  # which can name an ONNX operator
-            heads = self.model.roi_heads
-            heads.selector = replace(heads.selector, nms=standard_nms)
+        heads = self.model.roi_heads
+        nms = partial(standard_nms, num_classes=heads.num_classes)
+        heads.selector = replace(heads.selector, nms=nms)
 
     def forward(self, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        pixels = image[None].permute(0, 3, 1, 2)
-        return tuple(part[0] for part in self.model.detect(pixels, size[None]))
+        return tuple(run_stages(self.model, image, size).values())
 
 
 def to_onnx(model: DeNet, side: int, step: int) -> Any:
@@ -45,13 +46,14 @@ def to_onnx(model: DeNet, side: int, step: int) -> Any:
             _OneImage(model).eval(),
             example,
             input_names=INPUTS,
-            output_names=OUTPUTS,
+            output_names=list(run_stages(model, *example)),
             opset_version=OPSET,
             dynamic_shapes=(free, {}),
             dynamo=True,
             verbose=False,
         )
     proto = program.model_proto
+    del proto.graph.output[len(OUTPUTS) :]  # the stages' results keep only their names
     # The exporter notes the stack trace of every node, with this machine's paths.
     for entry in (
         proto.graph,

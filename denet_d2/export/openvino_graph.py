@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import sys
-import warnings
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import torch
@@ -58,15 +59,14 @@ def _with_winograd(model: Any, least_channels: int) -> set[str]:
 
 
 def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set[str]) -> Any:
-    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*IgnoredScope")  # see pyproject.toml
+    with contextlib.redirect_stdout(sys.stderr):
         nncf = import_extra("nncf")
         logging.getLogger("nncf").setLevel(logging.ERROR)  # its own call mutes shared handlers too
         return nncf.quantize(
             model,
             nncf.Dataset(calibration),
             subset_size=len(calibration),
-            ignored_scope=nncf.IgnoredScope(sorted(ignored), validate=False),
+            ignored_scope=nncf.Scope(sorted(ignored), validate=False),
         )
 
 
@@ -75,15 +75,36 @@ def winograd_pays(side: int) -> bool:
     return side >= 512 and not torch.cpu._is_amx_tile_supported()
 
 
-def to_openvino(onnx_model: Any, calibration: list[dict[str, np.ndarray]], winograd: bool) -> Any:
-    """With `calibration` inputs, the layers are quantised to int8."""
+def _keep_exact(path: Path, names: set[str]) -> None:
+    """Mark layers in the saved file: OpenVINO has no Python call for this attribute."""
+    tree = ElementTree.parse(path)
+    for layer in tree.iterfind("layers/layer"):
+        if layer.get("name") in names:
+            if (notes := layer.find("rt_info")) is None:
+                notes = ElementTree.SubElement(layer, "rt_info")
+            # The CPU plugin takes the mark for float16 to mean bfloat16 too.
+            mark = {"name": "DisablePrecisionConversion", "version": "0", "value": "dynamic:f16"}
+            ElementTree.SubElement(notes, "attribute", mark)
+    tree.write(path, "utf-8", xml_declaration=True)
+
+
+def save_openvino(
+    path: Path, onnx_model: Any, calibration: list[dict[str, np.ndarray]], winograd: bool
+) -> None:
+    """Write the .xml file at `path`, and the weights beside it as a .bin file.
+
+    Args:
+        onnx_model: A ModelProto. Its metadata is kept.
+        calibration: The graph's inputs. If there are any, the layers are quantised to int8.
+        winograd: Whether to rewrite the wide 3×3 convolutions by Winograd's method.
+    """
     model = openvino_core().read_model(onnx_model.SerializeToString())
     exact = _names(_exact_nodes(model))
     # Int8 convolutions of few channels are too quick to repay the mixing.
     mixing = _with_winograd(model, 128 if calibration else 64) if winograd else set()
     if calibration:
         model = _quantize(model, calibration, exact | mixing)
-    for node in model.get_ops():
-        if node.get_friendly_name() in exact:
-            node.get_rt_info()["precise_0"] = ""
-    return model
+    for entry in onnx_model.metadata_props:
+        model.set_rt_info(entry.value, entry.key)
+    import_extra("openvino").save_model(model, path, compress_to_fp16=False)
+    _keep_exact(path, exact)

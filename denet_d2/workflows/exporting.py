@@ -2,11 +2,12 @@
 
 import json
 import logging
+from itertools import cycle
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
-import torch
 
 from ..checkpoint import load_detector, read_info
 from ..checkpoint.model_file import METADATA_KEY, describe
@@ -15,10 +16,10 @@ from ..data import load_dataset
 from ..data.shapes import draw_scene
 from ..data.splits import fixed_order, training_and_validation
 from ..errors import UserError
-from ..export.agreement import agreement
+from ..export.agreement import TOLERANCES, agreement, stage_agreement
 from ..export.onnx_graph import to_onnx
-from ..export.openvino_graph import to_openvino, winograd_pays
-from ..files import staging
+from ..export.openvino_graph import save_openvino, winograd_pays
+from ..files import OutputFolder
 from ..inference import Predictor
 from ..inference.exported import STEP_KEY, import_extra, to_inputs
 from ..modeling.meta_arch import runs_on_cores
@@ -27,15 +28,30 @@ from ..modeling.structures import Padding
 logger = logging.getLogger(__name__)
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
-CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 6
-# The least IoU, the largest change of score, and the least share of detections within both.
-EXACT, ROUNDED = (0.99, 0.002, 0.9), (0.7, 0.15, 0.5)
+CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 20
+LEAST_AGREEMENT = 0.9
 
 
 def _images(data: Path) -> list[list[str]]:
     """The training and the validation images, each shuffled."""
     parts = training_and_validation(load_dataset(data), None, None)
     return [[record["file_name"] for record in fixed_order(part)] for part in parts]
+
+
+def _is_export(path: Path) -> bool:
+    """Whether a file carries our metadata, or is the weights of one that does."""
+    try:
+        if path.suffix.lower() == ".onnx":
+            graph = import_extra("onnx").load_from_string(path.read_bytes())
+            return any(entry.key == METADATA_KEY for entry in graph.metadata_props)
+        is_weights = path.suffix == ".bin"
+        net = ElementTree.parse(path.with_suffix(".xml") if is_weights else path)
+        weights = (data.attrib for data in net.iterfind("layers/layer/data[@offset]"))
+        size = max(int(place["offset"]) + int(place["size"]) for place in weights)
+        is_ours = net.find(f"rt_info/{METADATA_KEY}") is not None
+        return is_ours and (not is_weights or path.stat().st_size == size)
+    except Exception:  # the parsers' errors share no base
+        return False
 
 
 def export(
@@ -47,20 +63,30 @@ def export(
     square: bool = False,
     winograd: bool | None = None,
 ) -> Path:
-    """Returns the file to load, which is `out` with the format's suffix."""
+    """Write a model that runs without PyTorch, and return the file to load.
+
+    Args:
+        model_path: A model file, or the folder of a run.
+        kind: "onnx" or "openvino". With None, the suffix of `out` decides.
+        out: A file, which gets the format's suffix, or a folder. Only an export is replaced.
+        int8_data: A dataset on which to quantise for OpenVINO.
+        check_data: A dataset on which to compare with the original, by default `int8_data`.
+        square: Whether the input has one fixed shape.
+        winograd: Whether OpenVINO uses Winograd's method; by default, where it pays.
+    """
     kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
     suffix = choose(SUFFIXES, kind.lower(), "--format")
     if (int8_data or winograd) and suffix != ".xml":
         raise UserError("--int8 and --winograd need --format openvino.")
     if out.is_dir():
         out = out / f"model{suffix}"
-    out = out if out.suffix.lower() == suffix else out.with_name(out.name + suffix)
-    if suffix == ".xml" and out.with_suffix(".bin").exists() and not out.exists():
-        raise UserError(f"The weights would replace {out.with_suffix('.bin')}. Give another --out.")
+    is_named = out.suffix.lower() == suffix
+    out = out.with_suffix(suffix) if is_named else out.with_name(out.name + suffix)
+    folder = OutputFolder(out.parent, "export", [model_path], _is_export, ledger=False)
+    folder.check(out.name, *([out.with_suffix(".bin").name] if suffix == ".xml" else []))
     info = read_info(model_path)
     info.cfg.MODEL.DEVICE = "cpu"
-    # Older exporters may fix a free side without saying so.
-    info.cfg.TEST.PAD_TO_SQUARE |= square or torch.__version__ < "2.10"
+    info.cfg.TEST.PAD_TO_SQUARE |= square
     model = load_detector(info).eval()
     if not runs_on_cores(model):
         raise UserError(
@@ -76,58 +102,60 @@ def export(
         )
 
     step = model.padding.least or model.padding.step
-    rng = np.random.default_rng(1)
-    checked: list[Any] = [draw_scene(rng)[0] for _ in range(CHECKED_IMAGES)]
+    photos: list[str] = []
     calibration = []
     if int8_data:
-        training, validation = _images(int8_data)
-        checked = validation
+        training, photos = _images(int8_data)
         resized = map(original.mapper.prepare, training[:CALIBRATION_IMAGES])
         calibration = [to_inputs(inputs["image"], Padding(0, step)) for inputs in resized]
     if check_data:
-        _, checked = _images(check_data)
-    checked = [*checked[:CHECKED_IMAGES], np.zeros((side // 2, side, 3), np.uint8)]
+        _, photos = _images(check_data)
 
-    preprocessing = {
+    preprocessing: dict[str, Any] = {
         "input_size": side,
         STEP_KEY: step,
         "channel_order": info.cfg.INPUT.FORMAT,
         "preprocessing": "Resize the long side to input_size; add black at the right and bottom, "
         f"up to multiples of {STEP_KEY}.",
     }
-    description = json.dumps(describe(info) | preprocessing)
+    if info.cfg.INPUT.VALUE_RANGE:
+        preprocessing["value_range"] = info.cfg.INPUT.VALUE_RANGE
     graph = to_onnx(model, side, step)
-    with staging(out.parent) as folder:
-        draft = folder / out.name
+    graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(describe(info) | preprocessing))
+    with folder.staging() as scratch:
+        draft = scratch / out.name
         if suffix == ".onnx":
-            graph.metadata_props.add(key=METADATA_KEY, value=description)
             draft.write_bytes(graph.SerializeToString())
         else:
             winograd = winograd_pays(side) if winograd is None else winograd
             logger.info(f"Converting {'with' if winograd else 'without'} Winograd's method.")
-            converted = to_openvino(graph, calibration, winograd)
-            converted.set_rt_info(description, METADATA_KEY)
-            import_extra("openvino").save_model(converted, draft, compress_to_fp16=False)
-        _check(original, Predictor(draft), checked, EXACT if suffix == ".onnx" else ROUNDED)
+            save_openvino(draft, graph, calibration, winograd)
+        _check(original, draft, photos[:CHECKED_IMAGES])
     return out
 
 
-def _check(
-    original: Predictor, exported: Predictor, images: list[Any], limits: tuple[float, float, float]
-) -> None:
-    iou, score, least = limits
-    original.threshold = exported.threshold = 0
-    shared = agreement(original(images), exported(images), iou, score)
-    if not len(shared):
-        raise UserError(
-            "The model finds nothing in the test images, so the export cannot be checked. Add "
-            "--check DATA, a dataset in which it finds objects."
-        )
-    share = shared.float().mean().item()
-    finding = (
-        f"On {len(images)} images, one blank, {share:.0%} of {len(shared)} detections agree "
-        f"with the original's (IoU ≥ {iou}, score ± {score})."
+def _check(original: Predictor, path: Path, photos: list[str]) -> None:
+    exported = Predictor(path, threshold=0)
+    limits = TOLERANCES[exported.detector.precision]
+    # A graph may have fixed a side without saying so.
+    side, rng = original.mapper.max_size, np.random.default_rng(1)
+    crops = [(side, side), (side // 2, side), (side, side // 3), (min(side, 32), side)]
+    pictures: list[Any] = photos or [draw_scene(rng)[0] for _ in crops]
+    inputs = []
+    for picture, (height, width) in zip(cycle(pictures), crops):
+        image = original.mapper.prepare(picture)["image"]
+        inputs.append(to_inputs(image[:, :height, :width], exported.detector.padding))
+    shared = stage_agreement(original.model, path, inputs, limits)
+    if photos:
+        threshold, original.threshold = original.threshold, 0
+        shared["detections"] = agreement(original(photos), exported(photos), *limits[:2], threshold)
+
+    shares = {name: part.float().mean().item() for name, part in shared.items() if len(part)}
+    finding = "Agreement with the original: " + ", ".join(
+        f"{name.replace('_', ' ')} {share:.0%}" for name, share in shares.items()
     )
-    if share < least:
-        raise UserError(f"{finding} That is too few, so nothing is written.")
-    logger.info(finding)
+    if min(shares.values()) < LEAST_AGREEMENT:
+        raise UserError(
+            f"{finding}. Under {LEAST_AGREEMENT:.0%} is too few, so nothing is written."
+        )
+    logger.info(f"{finding}.")

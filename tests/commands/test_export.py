@@ -1,22 +1,25 @@
+import copy
 import json
 import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import onnx
 import pytest
+from onnx import helper, numpy_helper
 from small import ROOT, assert_same_detections, lively_model, small_config
 
 from denet_d2 import Predictor
-from denet_d2.checkpoint import ModelInfo, save_model
+from denet_d2.checkpoint import ModelInfo, load_detector, read_info, save_model
 from denet_d2.errors import UserError
 from denet_d2.export.agreement import agreement
-from denet_d2.inference.exported import _OpenvinoSession
+from denet_d2.inference.exported import _OpenvinoSession, import_extra
 from denet_d2.modeling.build import build_detector
 from denet_d2.workflows import exporting
 
@@ -24,6 +27,15 @@ from denet_d2.workflows import exporting
 @pytest.fixture(scope="module")
 def exported(run, tmp_path_factory):
     return exporting.export(run, "onnx", tmp_path_factory.mktemp("onnx") / "model")
+
+
+@pytest.fixture
+def traced(exported, monkeypatch):
+    """The graph of `run`, which further exports take in place of tracing it again."""
+    graph = onnx.load(exported)
+    del graph.metadata_props[:]
+    monkeypatch.setattr(exporting, "to_onnx", lambda *args: copy.deepcopy(graph))
+    return graph.graph
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +58,22 @@ def test_onnx_has_standard_operators_and_scores_as_the_original(denet, run, expo
     assert {node.domain for node in graph.graph.node} == {""} and not graph.functions
     assert str(ROOT).encode() not in exported.read_bytes()
     assert ap_of(denet, exported, awkward) == pytest.approx(ap_of(denet, run, awkward), abs=0.05)
+
+
+def test_the_graph_suits_tensorrt_and_blanks_the_rows_past_count(exported, shapes):
+    model = onnx.load(exported)
+    graph = model.graph
+    assert {node.op_type for node in graph.node if "image" in node.input} <= {"Cast", "Shape"}
+    assert [output.name for output in graph.output] == ["boxes", "scores", "classes", "count"]
+    nms = next(node for node in graph.node if node.op_type == "NonMaxSuppression")
+    graph.output.append(onnx.ValueInfoProto(name=nms.input[0]))
+    session = import_extra("onnxruntime").InferenceSession(model.SerializeToString())
+    image = cv2.resize(cv2.imread(shapes / "train/images/train0000.jpg"), (32, 32))
+    inputs = {"image": image, "size": np.float32([32, 32])}
+    boxes, scores, classes, count, suppressed = session.run(None, inputs)
+    assert suppressed.max() <= 32  # no class is moved to where float16 is coarse
+    assert 0 < count < len(scores) and scores[:count].all()
+    assert not boxes[count:].any() and not scores[count:].any() and {*classes[count:]} == {-1}
 
 
 @pytest.mark.parametrize("shape", [(96, 96), (20, 96), (96, 50), (96, 14)])
@@ -72,10 +100,15 @@ def test_square_fixes_the_shape_and_the_first_format_still_runs(denet, run, shap
     assert_same_detections(*found)
 
 
-def test_the_docs_example_runs_without_torch(run, exported, shapes):
+@pytest.mark.parametrize("value_range", [(), (1000, 5080)], ids=["8 bits", "16 bits"])
+def test_the_docs_example_runs_without_torch(run, traced, shapes, tmp_path, value_range):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
-    photo = exported.with_name("photo.jpg")
-    cv2.imwrite(photo, cv2.imread(shapes / "train/images/train0000.jpg")[:200])
+    info = read_info(run)
+    info.cfg.INPUT.VALUE_RANGE = value_range
+    save_model(tmp_path / "model.safetensors", load_detector(info), info)
+    exported = exporting.export(tmp_path, "onnx", tmp_path)
+    photo = cv2.imread(shapes / "train/images/train0000.jpg")[:200]
+    cv2.imwrite(tmp_path / "photo.png", photo * np.uint16(16) + 1000 if value_range else photo)
     block = "import sys; sys.modules.update(torch=None, denet_d2=None)\n"
     lines = subprocess.check_output(
         [sys.executable, "-c", block + example], cwd=exported.parent, text=True
@@ -94,7 +127,7 @@ def test_the_docs_example_runs_without_torch(run, exported, shapes):
     [(False, False, 3), (False, True, 3), (True, True, 6), (True, False, 6)],
 )
 def test_openvino_scores_nearly_as_the_original(
-    denet, run, awkward, of_mixed_shapes, tmp_path, int8, winograd, loss
+    denet, run, traced, awkward, of_mixed_shapes, tmp_path, int8, winograd, loss
 ):
     options = ["--int8", of_mixed_shapes] if int8 else []
     options.append("--winograd" if winograd else "--no-winograd")
@@ -107,6 +140,7 @@ def test_openvino_scores_nearly_as_the_original(
     )
     assert (predictor.detector.precision == "int8") == int8
     assert (', 1, 3"' in (tmp_path / "model.xml").read_text()) == winograd  # a kernel's shape
+    assert 'name="DisablePrecisionConversion"' in (tmp_path / "model.xml").read_text()
     with ThreadPoolExecutor(4) as pool:
         for threaded, alone in zip(
             list(pool.map(predictor, photos)), predictor(photos), strict=True
@@ -135,7 +169,7 @@ def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for():
     assert core.compile_model.call_count == 6
 
 
-def test_a_signal_is_safe_after_openvino_predictors_are_freed(run, tmp_path):
+def test_a_signal_is_safe_after_openvino_predictors_are_freed(run, traced, tmp_path):
     path = exporting.export(run, "openvino", tmp_path)
     program = f"""
 import gc, os, signal
@@ -159,17 +193,53 @@ def test_the_papers_model_exports_with_its_whole_search(shapes, tmp_path):
     )
 
 
-def test_an_export_that_disagrees_is_not_written(run, exported, tmp_path, monkeypatch):
-    graph = onnx.load(exported)
-    del graph.metadata_props[:]
-    weights = max(
-        graph.graph.initializer, key=lambda tensor: len(tensor.raw_data) * ("stem" in tensor.name)
-    )
+@pytest.mark.parametrize("kind", ["onnx", "openvino"])
+@pytest.mark.parametrize("layer", ["stem", "fc_head"])
+def test_an_export_with_wrong_weights_is_not_written(run, traced, tmp_path, kind, layer):
+    weights = max(traced.initializer, key=lambda t: len(t.raw_data) * (layer in t.name))
+    assert layer in weights.name
     weights.raw_data = bytes(len(weights.raw_data))
-    monkeypatch.setattr(exporting, "to_onnx", lambda *args: graph)
     with pytest.raises(UserError, match="too few"):
-        exporting.export(run, "onnx", tmp_path / "model.onnx")
+        exporting.export(run, kind, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("tensor", "stage"), [("roi_boxes", "search"), ("head_boxes", "head boxes"), ("boxes", "nms")]
+)
+def test_an_export_with_a_quarter_of_its_boxes_wrong_is_not_written(
+    run, traced, tmp_path, tensor, stage
+):
+    rows = 100 if tensor == "boxes" else read_info(run).cfg.MODEL.DENET.SEARCH.MAX_BOXES
+    shifts = np.float32(np.arange(rows)[:, None] % 4 == 1) * 8
+    traced.initializer.append(numpy_helper.from_array(shifts, "shifts"))
+    place, node = next((n, node) for n, node in enumerate(traced.node) if tensor in node.output)
+    node.output[0] = "right"
+    traced.node.insert(place + 1, helper.make_node("Add", ["right", "shifts"], [tensor]))
+    with pytest.raises(UserError, match=rf"{stage} [78]\d%.*too few"):
+        exporting.export(run, "openvino", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
+def test_only_an_export_is_replaced(run, traced, tmp_path, name):
+    out, abandoned = tmp_path / name, tmp_path / ".partial-0123456789ab.bin"
+    exporting.export(run, None, out)
+    abandoned.touch()
+    exporting.export(run, None, out)
+    assert not abandoned.exists()
+    foreign = {
+        ".onnx": helper.make_model(traced).SerializeToString(),
+        ".xml": b"<annotation><filename>denet_d2.jpg</filename></annotation>",
+        ".bin": b"other weights",
+    }
+    for file in sorted(tmp_path.iterdir()):
+        ours = file.read_bytes()
+        file.write_bytes(foreign[file.suffix])
+        before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        with pytest.raises(UserError, match=f"Not replacing {file}"):
+            exporting.export(run, None, out)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+        file.write_bytes(ours)
 
 
 def test_copies_of_one_detection_do_not_agree(run, shapes):
@@ -188,16 +258,22 @@ def test_mistakes_exit_with_2(denet, run, shapes, tmp_path):
     assert denet("export", run, "--out", tmp_path, "--format", "openvino")[0] == 2
 
 
-@pytest.mark.parametrize(
-    ("setting", "words"),
-    [
-        (("INPUT.MAX_SIZE_TEST", 128), "fits one square"),
-        (("TEST.DETECTIONS_PER_IMAGE", 1), "finds nothing"),
-    ],
-)
-def test_what_cannot_be_checked_is_not_exported(tmp_path, setting, words):
+def test_an_input_that_fits_no_square_is_not_exported(tmp_path):
     cfg = small_config("denet34_skip")
-    cfg.merge_from_list(setting)
+    cfg.INPUT.MAX_SIZE_TEST = 128
     save_model(tmp_path / "model.safetensors", build_detector(cfg), ModelInfo(cfg, list("abc")))
-    with pytest.raises(UserError, match=words):
+    with pytest.raises(UserError, match="fits one square"):
+        exporting.export(tmp_path, "onnx", tmp_path)
+
+
+def test_a_model_that_finds_nothing_is_checked_by_its_dense_outputs(tmp_path, monkeypatch):
+    cfg = small_config("denet34_skip", "TEST.DETECTIONS_PER_IMAGE", "1")
+    model, trace = build_detector(cfg).eval(), cache(exporting.to_onnx)
+    save_model(tmp_path / "model.safetensors", model, ModelInfo(cfg, list("abc")))
+    monkeypatch.setattr(exporting, "to_onnx", lambda _, *sizes: copy.deepcopy(trace(model, *sizes)))
+    path = exporting.export(tmp_path, "onnx", tmp_path)
+    assert not len(Predictor(path, threshold=0)(np.zeros((64, 64, 3), np.uint8)))
+    model.proposal_generator.head.logits.bias.data -= 1
+    save_model(tmp_path / "model.safetensors", model, ModelInfo(cfg, list("abc")))
+    with pytest.raises(UserError, match="corner logits 0%"):
         exporting.export(tmp_path, "onnx", tmp_path)

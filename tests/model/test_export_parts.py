@@ -1,5 +1,7 @@
 """What an export puts in place of the model's own convolutions and NMS."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from denet_d2.export.onnx_nms import standard_nms
-from denet_d2.export.openvino_graph import to_openvino
+from denet_d2.export.openvino_graph import save_openvino
 from denet_d2.inference.exported import import_extra, openvino_core
 from denet_d2.ops import batched_nms
 
@@ -41,11 +43,12 @@ class Stages(torch.nn.Module):
 
 
 @pytest.fixture(scope="module")
-def stages():
+def stages(tmp_path_factory):
     torch.manual_seed(0)
     module, free = Stages(), dict.fromkeys((2, 3), torch.export.Dim.AUTO)
     graph = to_onnx(module, (torch.zeros(1, 3, 8, 12),), dynamic_shapes=(free,))
-    model = to_openvino(graph, [], winograd=True)
+    save_openvino(path := tmp_path_factory.mktemp("stages") / "model.xml", graph, [], winograd=True)
+    model = openvino_core().read_model(path)
     return module, model, in_openvino(model)
 
 
@@ -72,7 +75,7 @@ def at_each_threshold(nms, *inputs):
 
 class Suppress(torch.nn.Module):
     def forward(self, boxes, scores, classes):
-        return at_each_threshold(standard_nms, boxes, scores, classes)
+        return at_each_threshold(partial(standard_nms, num_classes=1203), boxes, scores, classes)
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", "openvino"])
