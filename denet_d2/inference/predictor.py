@@ -13,7 +13,7 @@ from torch import nn
 
 from ..checkpoint import ModelInfo, load_detector, read_info
 from ..config import require_whole_detector
-from ..data.depth import ValueRange, to_8_bits
+from ..data.depth import to_8_bits
 from ..data.images import read_image
 from ..data.labels import Record
 from ..data.loaders import inference_batch_size
@@ -120,12 +120,8 @@ class Predictor:
         if isinstance(image, np.ndarray):
             return cv2.cvtColor(self._to_bgr(image), cv2.COLOR_BGR2RGB)
         if isinstance(image, SourceFile):
-            return read_image(image.path, self._value_range, image.page or 0)
-        return read_image(image, self._value_range)
-
-    @property
-    def _value_range(self) -> ValueRange:
-        return getattr(self.mapper, "value_range", None)
+            return read_image(image.path, self.mapper.value_range, image.page or 0)
+        return read_image(image, self.mapper.value_range)
 
     def _batched(self, images: Iterable[Input]) -> Iterator[Instances | UserError]:
         prepared = map_ahead(self._prepare, images, 2 * self.batch_size)
@@ -165,7 +161,9 @@ class Predictor:
                 f"but this one is {pixels.dtype} of shape {pixels.shape}."
             )
         if pixels.dtype == np.uint16:
-            pixels = to_8_bits(pixels[..., :3] if channels == 4 else pixels, self._value_range)
+            pixels = to_8_bits(
+                pixels[..., :3] if channels == 4 else pixels, self.mapper.value_range
+            )
         elif channels == 4:  # the reader treats all colours alike
             return read_image(Image.fromarray(pixels))
         return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if channels == 1 else pixels

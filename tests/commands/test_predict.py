@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -247,10 +248,20 @@ def test_a_stream_may_reuse_its_array_or_image(predictor, scenes, tmp_path):
 
 
 def test_a_16_bit_array_is_read_as_its_file_is(predictor, scenes, tmp_path):
-    for deep in (scenes[0].astype(np.uint16) * 16, scenes[0][..., 1].astype(np.uint16) + 7000):
+    for deep in (scenes[0].astype(np.uint16) * 16, scenes[0][..., 1].astype(np.uint16) * 257):
         cv2.imwrite(str(tmp_path / "deep.png"), deep)
         assert np.array_equal(predictor.read(deep), predictor.read(tmp_path / "deep.png"))
         assert_same_detections(predictor(deep), predictor(tmp_path / "deep.png"), 0.01)
+
+
+def test_deep_images_are_seen_and_drawn_in_the_models_range(run, scenes, tmp_path):
+    predictor, deep = Predictor(run, "cpu"), scenes[0].astype(np.uint16) * 2 + 7000
+    predictor.mapper = replace(predictor.mapper, value_range=(7000, 7510))
+    cv2.imwrite(str(tmp_path / "deep.png"), deep)
+    found = predictor(scenes[0])
+    for image in (deep, tmp_path / "deep.png"):
+        assert_same_detections(predictor(image), found, 0.01)
+        assert predictor.draw(image, found) == predictor.draw(scenes[0], found)
 
 
 def test_every_page_of_a_tiff_is_done(denet, run, predictor, scenes, tmp_path):
