@@ -17,7 +17,7 @@ import torch
 from detectron2.engine.hooks import CallbackHook
 from PIL import Image
 
-from denet_d2.benchmark.measures import Call, times_in_turns
+from denet_d2.benchmark.measures import times_in_turns
 from denet_d2.checkpoint import MODEL_FILE, ModelInfo, save_model
 from denet_d2.config import load_config, named_configs, set_input_size
 from denet_d2.data import register_dataset
@@ -101,19 +101,12 @@ def time_training(data: Path, args: argparse.Namespace) -> Trainer:
 
 def time_loader(samples: TrainingSamples, size: int = 512, count: int = 32) -> None:
     """What one worker of a GPU's loader does."""
-
-    def drawing(defers: bool) -> Call:
-        mapper = replace(samples.mapper, size=size, defers_colors=defers)
-        own = TrainingSamples(samples.records, mapper, samples.seed)
-        return lambda: [own[position] for position in range(count)]
-
+    own = TrainingSamples(samples.records, replace(samples.mapper, size=size), samples.seed)
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
-    timed = times_in_turns([drawing(True), drawing(False)], torch.device("cpu"), 2)
+    (times,) = times_in_turns([lambda: [own[n] for n in range(count)]], torch.device("cpu"), 2)
     cv2.setNumThreads(threads)
-    for where, times in zip(("device", "loader"), timed, strict=True):
-        rate = 1000 * count / np.median(times)
-        print(f"One core at {size} px, colour changes in the {where}: {rate:.0f} images/s")
+    print(f"One core at {size} px: {1000 * count / np.median(times):.0f} images/s")
 
 
 def time_prediction(model: Path, data: Path, count: int) -> None:

@@ -3,9 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class UserError(ValueError):
@@ -24,7 +22,7 @@ def exit_on_user_error() -> Iterator[None]:
         sys.exit(2)
 
 
-def attempt(function: Callable[..., T], *arguments: Any) -> T | UserError:
+def attempt[T](function: Callable[..., T], *arguments: Any) -> T | UserError:
     """The result, or the user's error in its place, to be raised in another thread or process."""
     try:
         return function(*arguments)
@@ -32,7 +30,7 @@ def attempt(function: Callable[..., T], *arguments: Any) -> T | UserError:
         return error
 
 
-def unwrap(result: T | UserError) -> T:
+def unwrap[T](result: T | UserError) -> T:
     if isinstance(result, UserError):
         raise result
     return result

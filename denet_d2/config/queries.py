@@ -10,7 +10,7 @@ from ..errors import UserError
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The values of a config by their full keys, such as "SOLVER.BASE_LR"."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in node.items():
         key = f"{prefix}{name}"
         values |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}

@@ -3,7 +3,7 @@
 A window is x0, y0, x1, y1 in the image's pixels, and may reach past the image.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -77,7 +77,7 @@ def _stock_crop(
 
 def _multi_scale(
     window: Window,
-    sizes: range | tuple[int, ...],
+    sizes: Sequence[int],
     width: int,
     height: int,
     boxes: np.ndarray,

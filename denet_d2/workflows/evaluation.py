@@ -7,6 +7,7 @@ import torch
 from detectron2.structures import Instances
 
 from ..data import Dataset
+from ..data.datasets import same_classes
 from ..data.fingerprints import were_trained_on
 from ..data.splits import split_to_score
 from ..errors import UserError, unwrap
@@ -17,12 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 def match_classes(model_classes: list[str], data_classes: list[str]) -> list[int]:
-    """For each class of the model, its index in the data, or -1. Case counts only to tell apart."""
-    index = {name.casefold(): position for position, name in enumerate(data_classes)}
-    exact = {name: position for position, name in enumerate(data_classes)}
-    taken = {exact[name] for name in model_classes if name in exact}
-    loose = {name: position for name, position in index.items() if position not in taken}
-    indices = [exact.get(name, loose.get(name.casefold(), -1)) for name in model_classes]
+    """For each class of the model, its index in the data, or -1. Spelling decides only a tie."""
+    index = {name: position for position, name in enumerate(data_classes)}
+    for spellings in same_classes([*data_classes, *model_classes]):
+        index |= {name: index.get(name, index.get(spellings[0], -1)) for name in spellings}
+    indices = [index[name] for name in model_classes]
     if max(indices) < 0:
         raise UserError(
             f"The model's classes ({', '.join(model_classes)}) and the data's "

@@ -96,8 +96,9 @@ def test_eval_reads_the_current_labels_and_matches_classes_by_name(denet, run, a
     assert scores_of(denet, run, data)["per_class"] == pytest.approx(before["per_class"])
 
 
-def test_class_names_match_across_case_unless_that_is_ambiguous():
-    assert match_classes(["Cat", "dog", "Dog", "owl"], ["dog", "cat"]) == [1, 0, -1, -1]
+def test_class_names_match_across_case_as_the_readers_join_them():
+    assert match_classes(["Cat", "dog", "Dog", "owl"], ["dog", "cat"]) == [1, 0, 0, -1]
+    assert match_classes(["A", "a", "B"], ["a", "A", "b"]) == [1, 0, -1]
 
 
 def test_a_run_is_never_overwritten_and_resumes_with_its_options(denet, shapes, tmp_path):
