@@ -40,9 +40,10 @@ def _images(data: Path) -> list[list[str]]:
 
 def _is_export(path: Path) -> bool:
     """Whether a file carries our metadata, or is the weights of one that does."""
+    onnx = import_extra("onnx")
     try:
         if path.suffix.lower() == ".onnx":
-            graph = import_extra("onnx").load_from_string(path.read_bytes())
+            graph = onnx.load_from_string(path.read_bytes())
             return any(entry.key == METADATA_KEY for entry in graph.metadata_props)
         is_weights = path.suffix == ".bin"
         net = ElementTree.parse(path.with_suffix(".xml") if is_weights else path)
