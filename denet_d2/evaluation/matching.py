@@ -1,4 +1,8 @@
-"""Which detections found which objects, at IoU 0.5."""
+"""Which detections found which objects, at IoU 0.5.
+
+Shapes: G objects and D detections in an image, T thresholds. Boxes are x0, y0, x1, y1 in the
+image's own pixels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,14 +37,19 @@ class Matches:
     object_boxes: np.ndarray  # G×4, of the scored objects
     object_classes: np.ndarray  # G
     boxes: np.ndarray  # D×4
-    scores: np.ndarray  # D
+    scores: np.ndarray  # D, from 0 to 1
     classes: np.ndarray  # D
     found: np.ndarray  # D: the index of the object, or -1 for a false detection
     overlaps: np.ndarray  # D×G IoU, whatever the classes
 
 
 def match(record: Record, detections: Instances) -> Matches:
-    """COCO's rule: best first, each detection takes the free object of its class that fits best."""
+    """COCO's rule: best first, each detection takes the free object of its class that fits best.
+
+    Args:
+        record: The image's dataset dict.
+        detections: With `pred_boxes`, `scores`, and `pred_classes` numbered as the labels are.
+    """
     detections = detections[detections.scores.argsort(descending=True, stable=True)].to("cpu")
     boxes, classes = detections.pred_boxes.tensor.numpy(), detections.pred_classes.numpy()
     objects = record.get("annotations", [])
@@ -74,17 +83,18 @@ def match(record: Record, detections: Instances) -> Matches:
 class Curve:
     """Precision and recall of the detections that score at least each threshold, falling."""
 
-    thresholds: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
+    thresholds: np.ndarray  # T: every score that a detection has
+    precision: np.ndarray  # T, from 0 to 1
+    recall: np.ndarray  # T, from 0 to 1
 
     @property
     def f1(self) -> np.ndarray:
+        """T harmonic means of precision and recall, from 0 to 1."""
         return 2 * self.precision * self.recall / (self.precision + self.recall).clip(1e-12)
 
 
 def precision_recall(images: Sequence[Matches], class_index: int | None = None) -> Curve:
-    """The curve of one class, or of all detections together."""
+    """The curve over `images` of the class `class_index`, or by default of all classes together."""
     scores, hits, classes, object_classes = (
         np.concatenate([getattr(image, field) for image in images])
         for field in ("scores", "found", "classes", "object_classes")
@@ -100,7 +110,7 @@ def precision_recall(images: Sequence[Matches], class_index: int | None = None) 
 
 
 def best_threshold(images: Sequence[Matches]) -> float | None:
-    """The least score that gives the best F1, or None if nothing was found."""
+    """The score threshold with the best F1 on `images`, or None if nothing was found."""
     curve = precision_recall(images)
     if not curve.f1.any():
         return None
