@@ -9,12 +9,16 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from detectron2 import _C
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..data.labels import Record
 from ..errors import UserError
+
+try:
+    from detectron2 import _C
+except ImportError:  # a checkout of Detectron2 that was never built
+    _C = None
 
 
 def _instance(annotation: Record) -> Any:
@@ -24,11 +28,17 @@ def _instance(annotation: Record) -> Any:
 
 
 def _evaluate_class(whole: COCOeval, category: int, images: list[Any]) -> dict[str, Any]:
-    """Flat lists of precision and recall, from the C++ matching of Detectron2's COCOeval_opt."""
+    """Precision and recall, by the C++ matching of Detectron2's COCOeval_opt if that is built."""
     params, keys = copy(whole.params), [(image, category) for image in images]
     params.imgIds, params.catIds = images, [category]
+    if _C is None:
+        part = copy(whole)
+        part.params, part._prepare = params, lambda: None  # it shares the index of `whole`
+        part.evaluate()
+        part.accumulate()
+        return part.eval
     overlap = whole.computeOks if params.iouType == "keypoints" else whole.computeIoU
-    ious = [[overlap(*key) if key in whole._gts else []] for key in keys]
+    ious: list[Any] = [[overlap(*key) if key in whole._gts else []] for key in keys]
     objects, detections = (
         [[list(map(_instance, index.get(key, ())))] for key in keys]
         for index in (whole._gts, whole._dts)
@@ -46,10 +56,18 @@ def evaluate_per_class(
     sigmas: Sequence[float] = (),
     image_ids: Sequence[Any] | None = None,
 ) -> COCOeval:
-    """A summarised COCOeval of `detections`, in COCO's results format, on `image_ids` or all.
+    """Score detections as pycocotools does.
 
-    `task` is bbox, segm or keypoints, and `sigmas` replace COCO's for keypoints. The result's
-    `eval["precision"]` is already averaged over recall: IoUs × 1 × classes × areas × limits.
+    Args:
+        truth: The labels.
+        detections: In COCO's results format. There must be at least one.
+        task: "bbox", "segm" or "keypoints".
+        sigmas: One for each keypoint, in place of COCO's.
+        image_ids: The images to score. By default all.
+
+    Returns:
+        A summarised COCOeval. Its `eval["precision"]`, from 0 to 1, is already averaged over
+        recall: IoUs × 1 × classes × areas × limits.
     """
     if task == "segm":  # With a box, a mask would count as small or large by the box's area.
         detections = [{k: v for k, v in found.items() if k != "bbox"} for found in detections]

@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 import tracemalloc
 from copy import deepcopy
 from types import SimpleNamespace
@@ -19,7 +21,7 @@ from denet_d2.data import load_dataset, register_dataset
 from denet_d2.data.catalog import read_datasets
 from denet_d2.data.fingerprints import fingerprints
 from denet_d2.data.labels import boxes_and_classes
-from denet_d2.evaluation import CocoMetrics, evaluate_datasets
+from denet_d2.evaluation import CocoMetrics, evaluate_datasets, per_class
 from denet_d2.evaluation.coverage import CoverageEvaluator
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
 from denet_d2.evaluation.per_class import evaluate_per_class
@@ -133,6 +135,17 @@ def test_scores_agree_with_pycocotools_on_a_real_file(real_data):
     assert list(metrics.values()) == pytest.approx(100 * reference.stats[:6], abs=0.01)
 
 
+@pytest.fixture(params=["built", "bare"])
+def any_detectron2(request, monkeypatch):
+    """Also as on a bare checkout of Detectron2, which has no compiled extension."""
+    if request.param == "bare":
+        monkeypatch.delattr(per_class, "_C")  # and put it back afterwards
+        monkeypatch.delattr("detectron2._C", raising=False)
+        monkeypatch.setitem(sys.modules, "detectron2._C", None)
+        assert importlib.reload(per_class)._C is None
+
+
+@pytest.mark.usefixtures("any_detectron2")
 @pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
 @pytest.mark.parametrize("image_ids", [None, [9, 2, 5, 3]])
 def test_scoring_each_class_apart_gives_the_results_of_pycocotools(task, image_ids):
@@ -181,6 +194,7 @@ def test_scoring_each_class_apart_gives_the_results_of_pycocotools(task, image_i
     np.testing.assert_allclose(ours.eval["precision"], expected, atol=1e-12)
 
 
+@pytest.mark.usefixtures("any_detectron2")
 def test_memory_does_not_grow_with_images_times_classes():
     records = [record_with(([0, 0, 9, 9], n % 20, {})) | {"image_id": n} for n in range(200)]
     found, classes = list(map(truth_of, records)), [str(n) for n in range(1200)]
