@@ -17,7 +17,10 @@ _PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOM
 
 
 def list_pages(path: str | Path) -> list[tuple[int, int]]:
-    """Each picture's directory and plane. Thumbnails, masks and pyramid levels are not pages."""
+    """For each picture, the index of its TIFF directory and of its plane in that, both from 0.
+
+    Thumbnails, masks and pyramid levels are not pages.
+    """
     return _list_pages(path, stamp(path))
 
 
@@ -36,14 +39,14 @@ def _list_pages(path: str | Path, _stamp: str) -> list[tuple[int, int]]:
 
 @contextmanager
 def open_page(path: str | Path, number: int) -> Iterator[tuple[tifffile.TiffPage, int]]:
-    """The directory and plane of one of `list_pages`."""
+    """Yield the directory and the plane's index for page `number`, from 0, of `list_pages`."""
     index, plane = list_pages(path)[number]
     with tifffile.TiffFile(path) as file:
         yield file.pages[index].aspage(), plane
 
 
 def orientation_of(page: tifffile.TiffPage) -> int:
-    """As EXIF numbers it. Pillow turns the pages that it decodes itself."""
+    """The turn that `decode`'s pixels need, in EXIF's 1 to 8. Pillow turns its own."""
     return int(page.tags.valueof(_ORIENTATION, 1)) if _is_plain(page) else 1
 
 
@@ -53,24 +56,30 @@ def _is_plain(page: tifffile.TiffPage) -> bool:
 
 
 def is_deep(page: tifffile.TiffPage) -> bool:
-    """Whether `decode` gives an array."""
+    """Whether the page has more than 8 bits a value, so that `decode` gives an array."""
     has_values = _is_plain(page) and page.photometric != PHOTOMETRIC.PALETTE
     return has_values and page.dtype not in (np.bool_, np.uint8)
 
 
 def decode(page: tifffile.TiffPage, plane: int, as_stored: bool) -> Image.Image | np.ndarray:
-    """An image of 8 bits, or an H×W or H×W×3 array of deeper values.
+    """Read the pixels of one page.
 
-    Unless `as_stored`, those are NaN where the file declares no data, and rise towards white.
+    Args:
+        page, plane: From `open_page`, whose file must still be open.
+        as_stored: Whether to leave deep values as they are. Otherwise they are NaN where the
+            file declares no data, and rise towards white.
+
+    Returns:
+        An image of 8 bits, or an H×W or H×W×3 array of deeper values.
     """
     file = page.parent.filehandle
     if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file.size:
         raise EOFError("the file is cut short")
     if not _is_plain(page):  # CMYK, Lab and YCbCr, which tifffile does not convert
-        with TiffImagePlugin.TiffImageFile(file.path) as image:
-            image.seek(page.index)
-            image.load()
-            return image
+        with TiffImagePlugin.TiffImageFile(file.path) as opened:
+            opened.seek(page.index)
+            opened.load()
+            return opened
     planes = page.asarray(squeeze=False, maxworkers=1)[:, plane]
     bands = np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
     if page.photometric == PHOTOMETRIC.PALETTE:

@@ -1,11 +1,10 @@
 """Checks samples against their images and turns them into Detectron2 dataset dicts."""
 
-from contextlib import suppress
 from typing import Any
 
 from detectron2.structures import BoxMode
-from PIL import ExifTags, Image
 
+from denet_d2.data import decoders
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.image_check import Size, check_images
 from denet_d2.data.datasets.records import Sample
@@ -20,7 +19,18 @@ def to_dicts(
     findings: Findings,
     trust_sizes: bool = False,
 ) -> dict[str, list[dict[str, Any]]]:
-    """Decode each image once, unless `trust_sizes` and the labels give its size."""
+    """Check the samples, decoding each image once.
+
+    Args:
+        splits: The samples that a reader found, by split name.
+        classes: Class names, whose indices become `category_id`.
+        findings: Receives the faults and the counts of mended boxes.
+        trust_sizes: Whether to leave an image unread if its labels give its size.
+
+    Returns:
+        Dataset dicts by split name, less the faulty ones. Boxes are x0, y0, x1, y1 in the
+        upright image's pixels.
+    """
     # The splits of a per-image format share their samples, so each is checked and counted once.
     samples = {id(sample): sample for split in splits.values() for sample in split}
     for sample in samples.values():
@@ -104,14 +114,13 @@ def _record(
 
 
 def _lies_on_its_side(path: str) -> bool:
-    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
-        return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return False
+    return decoders.decode(path, 1).orientation in (5, 6, 7, 8)
 
 
 def with_unique_ids(
     records: list[dict[str, Any]], split: str, findings: Findings
 ) -> list[dict[str, Any]]:
+    """Copies of the dataset dicts of `split`. If their ids clash, they are numbered from 1."""
     ids = {record["image_id"] for record in records}
     # pycocotools sorts the ids, so they must also be of one type.
     if len(ids) == len(records) and len(set(map(type, ids))) <= 1:
