@@ -104,8 +104,9 @@ def test_square_fixes_the_shape_and_the_first_format_still_runs(denet, run, shap
 def test_the_docs_example_runs_without_torch(run, traced, shapes, tmp_path, value_range):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1]
     info = read_info(run)
+    model = load_detector(info)
     info.cfg.INPUT.VALUE_RANGE = value_range
-    save_model(tmp_path / "model.safetensors", load_detector(info), info)
+    save_model(tmp_path / "model.safetensors", model, info)
     exported = exporting.export(tmp_path, "onnx", tmp_path)
     photo = cv2.imread(shapes / "train/images/train0000.jpg")[:200]
     cv2.imwrite(tmp_path / "photo.png", photo * np.uint16(16) + 1000 if value_range else photo)
