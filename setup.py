@@ -30,6 +30,7 @@ DEPENDENCIES = [
     "safetensors",
     "tabulate",
     "tifffile",
+    "timm",
     # Detectron2 and fvcore call torch.jit.script on import, which 2.16 does not have.
     "torch<2.16",
     "typer",

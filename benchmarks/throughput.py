@@ -17,7 +17,6 @@ import torch
 from detectron2.engine.hooks import CallbackHook
 from PIL import Image
 
-from denet_d2.benchmark.measures import times_in_turns
 from denet_d2.checkpoint import MODEL_FILE, ModelInfo, save_model
 from denet_d2.config import load_config, named_configs, set_input_size
 from denet_d2.data import register_dataset
@@ -25,6 +24,7 @@ from denet_d2.data.loaders import TrainingSamples
 from denet_d2.data.shapes import CLASSES, draw_scene
 from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Trainer
+from denet_d2.timing.measures import times_in_turns
 
 # Image size, boxes per image and files. With many files, no photo is met twice.
 CASES = {
@@ -61,6 +61,9 @@ def write_dataset(folder: Path, size: tuple[int, int], boxes: int, files: int) -
 class TimedTrainer(Trainer):
     passes_seconds = 0.0
 
+    def build_hooks(self) -> list[Any]:
+        return []
+
     def _accumulate_gradients(self, batch: Any) -> Any:
         start = time.perf_counter()
         losses = super()._accumulate_gradients(batch)
@@ -80,6 +83,7 @@ def time_training(data: Path, args: argparse.Namespace) -> Trainer:
     ]
     settings += ["MODEL.ROI_HEADS.NUM_CLASSES", len(CLASSES), "SOLVER.IMS_PER_BATCH", args.batch]
     settings += ["SOLVER.MAX_ITER", 2 * args.steps, "SOLVER.COMPILE", args.compile]
+    settings += ["OUTPUT_DIR", str(data.with_name(f"{data.name}_run"))]
     cfg = load_config(named_configs()[args.model], settings)
     set_input_size(cfg, args.size)
     trainer, marks = TimedTrainer(cfg), []
@@ -140,7 +144,7 @@ if __name__ == "__main__":
             write_dataset(Path(scratch, case), *CASES[case])
             trainer = time_training(Path(scratch, case), args)
             if case == "ordinary":
-                time_loader(trainer.samples)
+                time_loader(trainer.data_loader.samples)
         save_model(
             Path(scratch, MODEL_FILE), trainer.model, ModelInfo(trainer.cfg, trainer.classes)
         )

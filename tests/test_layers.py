@@ -8,11 +8,12 @@ from small import ROOT
 LAYERS = [
     ["cli"],
     ["workflows"],
-    ["reports", "export", "benchmark"],
-    ["engine", "inference"],
+    ["reports", "export", "timing"],
+    ["engine"],
+    ["inference"],
     ["evaluation", "checkpoint"],
     ["data", "modeling"],
-    ["ops"],
+    ["ops", "inputs", "pipeline"],
     ["config", "devices", "files", "processes", "pickles"],
     ["errors", "_started"],
 ]

@@ -12,8 +12,8 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from ..errors import UserError
 from ..pickles import load_arrays
-from .imagenet import download, hub_name
 from .model_file import is_safetensors, read_tensors
+from .pretrained import download, hub_name
 
 
 def locate(source: str) -> str:
@@ -36,7 +36,7 @@ def read_weights(path: str) -> dict[str, Any]:
     """A file's tensors, under "model" as Detectron2's checkpointer has them, and all else in it."""
     if is_safetensors(path):
         return read_tensors(path)
-    content = _unpickle(path)
+    content = unpickle(path)
     content = content if isinstance(content, dict) else {"model": content}
     if path.endswith(".pkl") and "__author__" not in content:
         blobs = {k: v for k, v in content.get("blobs", content).items() if "_momentum" not in k}
@@ -54,7 +54,8 @@ def read_weights(path: str) -> dict[str, Any]:
     return content
 
 
-def _unpickle(path: str) -> Any:
+def unpickle(path: str, mmap: bool = False) -> Any:
+    """The content of a .pkl or .pth file, if it is sound and holds only arrays and plain values."""
     try:
         if path.endswith(".pkl"):
             with Path(path).open("rb") as file:
@@ -63,7 +64,7 @@ def _unpickle(path: str) -> Any:
             with zipfile.ZipFile(path) as archive:
                 if archive.testzip():  # torch.load does not look at the checksums
                     raise zipfile.BadZipFile
-        return torch.load(path, "cpu", weights_only=True)
+        return torch.load(path, "cpu", weights_only=True, mmap=mmap)
     except Exception as error:  # what unpickling raises depends on the damage
         if not isinstance(error, pickle.UnpicklingError | RuntimeError) or not any(
             sign in str(error) for sign in ("plain values", "GLOBAL", "TorchScript")

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from ..errors import UserError
 from ..files import OutputFolder, write_atomically
 from ..processes import in_first_process
 from .model_file import MODEL_FILE
+from .reading import unpickle
 
 logger = logging.getLogger(__name__)
 
@@ -32,44 +32,42 @@ class CheckpointStore:
     def _periodic(self) -> list[Path]:
         return sorted(self.folder.glob("model_" + "[0-9]" * 7 + ".pth"))
 
-    def _all(self) -> list[Path]:
+    def checkpoints(self) -> list[Path]:
         return [*self._periodic(), *self.folder.glob(FINAL)]
 
-    def has_checkpoints(self) -> bool:
-        return bool(self._all())
-
     @contextmanager
-    def claim(self, resume: bool, option: str) -> Iterator[None]:
-        """Hold the folder for one training process. `option` is what the user named it with."""
+    def claim(self, resume: bool) -> Iterator[None]:
+        """Hold the folder for one run. All of its processes enter."""
+
+        def take() -> None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(self.folder / ".lock").acquire(blocking=False))
+            except Timeout:
+                raise UserError(f"Another process is training in {self.folder}.") from None
+            self.check(resume)
+
         with ExitStack() as stack:
-            in_first_process(lambda: self._take(stack, resume, option))
+            in_first_process(take)
             yield
 
-    def _take(self, stack: ExitStack, resume: bool, option: str) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            stack.enter_context(FileLock(self.folder / ".lock").acquire(blocking=False))
-        except Timeout:
-            raise UserError(f"Another process is training in {self.folder}.") from None
-        self.check(resume, option)
-
-    def check(self, resume: bool, option: str) -> None:
+    def check(self, resume: bool) -> None:
         """Refuse a folder in which training would replace anything. It touches nothing."""
-        if self.has_checkpoints() and not resume:
+        if self.checkpoints() and not resume:
             raise UserError(
-                f"{self.folder} already holds a run. Add --resume to continue it, or give "
-                f"another {option}."
+                f"{self.folder} already holds a run. Add --resume to continue it, or train into "
+                "another folder."
             )
-        if not self.has_checkpoints() and (self.folder / MODEL_FILE).exists():
+        if not self.checkpoints() and (self.folder / MODEL_FILE).exists():
             raise UserError(
-                f"{self.folder} holds a model but no checkpoint to continue from. Give another "
-                f"{option}; to fine-tune that model, name it as the model to start from."
+                f"{self.folder} holds a model but no checkpoint to continue from. Train into "
+                "another folder; to fine-tune that model, name it as the model to start from."
             )
         OutputFolder(self.folder, "train", recognise=_is_a_whole_config).check(CONFIG_FILE)
 
     def recorded_config(self) -> CfgNode | None:
-        """The config that the run last trained with."""
-        if not (self.folder / CONFIG_FILE).is_file():
+        """The config that the run last trained with, if it has a checkpoint."""
+        if not self.checkpoints() or not (self.folder / CONFIG_FILE).is_file():
             return None
         return stored_config(yaml.safe_load((self.folder / CONFIG_FILE).read_bytes()))
 
@@ -85,7 +83,7 @@ class CheckpointStore:
             write_atomically(self.folder / name, buffer.getvalue())
             write_atomically(self.folder / "last_checkpoint", name)
         except OSError as error:
-            kept = "The checkpoints before it are whole. " if self.has_checkpoints() else ""
+            kept = "The checkpoints before it are whole. " if self.checkpoints() else ""
             raise UserError(
                 f"Cannot write {self.folder / name}: {error.strerror}. {kept}Once there is room "
                 f"for {buffer.tell() / 1e6:.0f} MB, run the command with --resume."
@@ -99,17 +97,15 @@ class CheckpointStore:
 
     def load_latest(self) -> dict[str, Any] | None:
         """The readable checkpoint of the most steps, or None if there are no checkpoints."""
-        states = {}
-        for path in self._all():
-            with _passing_over_damage(path):
-                states[path] = torch.load(path, "cpu", weights_only=True, mmap=True)
-        for path in sorted(states, key=lambda path: states[path].get("iteration", -1))[::-1]:
-            with _passing_over_damage(path), zipfile.ZipFile(path) as archive:
-                # torch.load does not look at the checksums.
-                if archive.testzip():
-                    raise zipfile.BadZipFile
-                return states[path]
-        if self.has_checkpoints():
+        states = []
+        for path in self.checkpoints():
+            try:
+                states.append(unpickle(str(path), mmap=True))
+            except UserError:
+                logger.warning(f"Passing over the damaged {path}.")
+        if states:
+            return max(states, key=lambda state: state.get("iteration", -1))
+        if self.checkpoints():
             raise UserError(f"No checkpoint in {self.folder} can be read. Use another folder.")
         return None
 
@@ -117,11 +113,3 @@ class CheckpointStore:
 def _is_a_whole_config(path: Path) -> bool:
     """As a run records it. Nobody writes this key, which does nothing, by hand."""
     return b"\nGLOBAL:\n  HACK:" in path.read_bytes()
-
-
-@contextmanager
-def _passing_over_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # what unpickling raises depends on the damage
-        logger.warning(f"Passing over the damaged {path} ({type(error).__name__}).")

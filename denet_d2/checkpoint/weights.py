@@ -2,21 +2,24 @@
 
 import logging
 import re
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
-from detectron2.checkpoint import DetectionCheckpointer
-from fvcore.common.checkpoint import Checkpointer
-from torch import nn
+import torch
+from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
+from detectron2.config import CfgNode
+from torch import Tensor, nn
 
 from ..config import stored_config
 from ..errors import UserError
-from ..modeling.build import build_detector, find_resnet
+from ..modeling.backbone import find_pretrained
+from ..modeling.build import build_detector
 from ..modeling.roi_heads.fc_head import LowRankLinear
-from .design import design_of, differences
-from .imagenet import check_imagenet_settings, is_imagenet, to_detectron2_names
+from .architecture import ADAPTABLE, architecture_of, differences
 from .model_file import ModelInfo
+from .pretrained import for_backbone, is_classifier
 from .reading import locate, read_weights
+from .store import CheckpointStore
 
 logger = logging.getLogger(__name__)
 
@@ -24,114 +27,112 @@ logger = logging.getLogger(__name__)
 CLASS_LAYERS = re.compile(
     r"\.(class_(logits|map|scene)|cls_score|box_predictor\.bbox_pred|mask_head\.predictor)\."
 )
+# Counters, and what older Detectron2 models stored of their config.
+_OPTIONAL = re.compile(r"num_batches_tracked$|cell_anchors|^pixel_(mean|std)$")
 
 
 def load_weights(
-    model: nn.Module, source: str, classes: list[str], *, for_training: bool = False
+    model: nn.Module,
+    source: str,
+    classes: list[str],
+    cfg: CfgNode | None = None,
+    *,
+    for_training: bool = False,
 ) -> dict[str, Any]:
-    """Load a hub name, a file or a Detectron2 URL into a model that predicts `classes`.
+    """Load weights into a model, all of them or none. Returns all that their file holds.
 
-    Every tensor must fit. Only `for_training` may the source be an ImageNet ResNet, or a
-    detector of other classes, whose class layers then start afresh. Returns what the file
-    holds besides the weights.
+    Args:
+        source: A hub name, a file or a Detectron2 URL.
+        classes: The names that the model predicts.
+        cfg: The model's config, which must have the architecture that the file was trained with.
+        for_training: Whether the source may be empty, an ImageNet classifier, or a detector of
+            other classes.
     """
-    if not source:
-        if not for_training:
-            raise UserError("Add `MODEL.WEIGHTS path/to/model.safetensors`: a trained model.")
+    if not source and for_training:
         logger.warning("MODEL.WEIGHTS is empty, so training starts from random weights.")
         return {}
-    # Detectron2's own `load` would parse the path as a URL, on its main branch.
-    loader = _StrictLoader(model, source, classes, for_training)
-    loader._parsed_url_during_load = urlparse("")
-    return Checkpointer.load(loader, locate(source), checkpointables=[])
+    advice = "Add `MODEL.WEIGHTS path/to/model.safetensors`: a trained model."
+    if not source:
+        raise UserError(advice)
+    stored, own, prefix = read_weights(path := locate(source)), model.state_dict(), ""
+    tensors = {name: torch.as_tensor(value) for name, value in stored["model"].items()}
+    if (loose := stored.get("matching_heuristics")) or is_classifier(tensors):
+        if not for_training:
+            raise UserError(f"{source} is an ImageNet classifier, not a trained detector. {advice}")
+        prefix = find_pretrained(model)[0] or "backbone."
+        if loose:
+            tensors = align_and_update_state_dicts(
+                own, tensors, stored.get("__author__") == "Caffe2"
+            )
+            # Caffe's batch norm has no statistics, for which frozen batch norm has defaults.
+            tensors = {n: tensors.get(n, own[n]) for n in own if n in tensors or ".running_" in n}
+        else:
+            tensors = for_backbone(model, tensors, source)
+    else:
+        if cfg:
+            _check_architecture(trained_architecture(stored, path), cfg, source, for_training)
+        if stored.get("classes", classes) != classes or any(
+            map(CLASS_LAYERS.search, _misshapen(tensors, own))
+        ):
+            if not for_training:
+                raise UserError(
+                    f"{source} was trained on other classes than the data has, or in another "
+                    "order. `denet eval` matches classes by name."
+                )
+            logger.warning(f"{source} has other classes, so its class layers start afresh.")
+            tensors |= {
+                name: own[name] for name in tensors.keys() & own if CLASS_LAYERS.search(name)
+            }
+        for name, layer in model.named_modules():
+            if isinstance(layer, LowRankLinear) and f"{name}.weight" in tensors:
+                factors = layer.factors_of(tensors.pop(f"{name}.weight"))
+                tensors |= {f"{name}.{key}": factor for key, factor in factors.items()}
+    _check_fit(tensors, own, prefix, source)
+    model.load_state_dict(tensors, strict=False)
+    return stored
 
 
 def load_detector(info: ModelInfo, source: str | None = None) -> Any:
     """The model of a config, with the trained weights of `source` or else MODEL.WEIGHTS."""
-    model, source = build_detector(info.cfg), source or info.cfg.MODEL.WEIGHTS
-    stored = load_weights(model, source, info.classes)
-    is_model_file = "format_version" in stored and "config" in stored
-    trained = design_of(stored_config(stored["config"])) if is_model_file else stored.get("design")
-    if not info.cfg.INPUT.VALUE_RANGE:  # training chooses it, so no YAML file has it
-        info.cfg.INPUT["VALUE_RANGE"] = tuple((trained or {}).get("INPUT.VALUE_RANGE", ()))
-    if settings := differences(trained or {}, info.cfg):
-        raise UserError(f"{source} was trained with other settings. Add: {settings}")
+    model = build_detector(info.cfg)
+    load_weights(model, source or info.cfg.MODEL.WEIGHTS, info.classes, info.cfg)
     return model
 
 
-class _StrictLoader(DetectionCheckpointer):
-    def __init__(
-        self, model: nn.Module, source: str, classes: list[str], for_training: bool
-    ) -> None:
-        super().__init__(model)
-        self.source, self.classes, self.for_training = source, classes, for_training
+def trained_architecture(stored: dict[str, Any], path: str | Path) -> dict[str, Any]:
+    """As far as a model file or a checkpoint tells. Older checkpoints leave some to their run."""
+    if "format_version" not in stored:
+        return {}
+    if "config" in stored:
+        return architecture_of(stored_config(stored["config"]))
+    run = CheckpointStore(Path(path).parent)
+    recorded = run.recorded_config() if Path(path) in run.checkpoints() else None
+    return (architecture_of(recorded) if recorded else {}) | stored.get("design", {})
 
-    def _load_file(self, filename: str) -> dict[str, Any]:
-        return read_weights(filename)
 
-    def _load_model(self, checkpoint: dict[str, Any]) -> None:
-        own = self.model.state_dict()
-        required = {name for name in own if not name.endswith("num_batches_tracked")}
-        matched_loosely = checkpoint.get("matching_heuristics", False)
-        if is_imagenet(checkpoint["model"]) or matched_loosely:
-            prefix = self._resnet_prefix(torchvision=not matched_loosely)
-            required = {name for name in required if name.startswith(prefix)}
-            if not matched_loosely:
-                checkpoint["model"] = to_detectron2_names(checkpoint["model"], prefix)
-        else:
-            self._restart_class_layers(checkpoint, own)
-            self._truncate(checkpoint["model"])
+def _check_architecture(trained: dict[str, Any], cfg: CfgNode, source: str, tuning: bool) -> None:
+    if tuning:
+        trained = {key: value for key, value in trained.items() if key not in ADAPTABLE}
+    elif not cfg.INPUT.VALUE_RANGE:  # training chooses it, so no YAML file has it
+        cfg.INPUT["VALUE_RANGE"] = tuple(trained.get("INPUT.VALUE_RANGE", ()))
+    if settings := differences(trained, cfg):
+        raise UserError(f"{source} was trained with other settings. Add: {settings}")
 
-        given = set(checkpoint["model"])
-        report = super()._load_model(checkpoint)
-        misshapen = {name for name, *_ in report.incorrect_shapes}
-        # Frozen batch norm invents its statistics rather than report them missing.
-        absent = set(report.missing_keys) if matched_loosely else required - given
-        unused = [] if matched_loosely else report.unexpected_keys
-        faults = {
-            "missing": sorted(absent & required - misshapen),
-            "of another shape": sorted(misshapen),
-            "unused": [name for name in unused if not name.endswith("num_batches_tracked")],
-        }
-        if any(faults.values()):
-            listed = [f"{len(n)} {kind}, such as {n[0]}" for kind, n in faults.items() if n]
-            raise UserError(
-                f"The tensors of {self.source} do not fit the model: {'; '.join(listed)}. "
-                "Use the config that they were trained with; `denet train --model FILE` does."
-            )
 
-    def _truncate(self, tensors: dict[str, Any]) -> None:
-        """Factorise the full layers that the model has in low rank."""
-        for name, layer in self.model.named_modules():
-            if isinstance(layer, LowRankLinear) and f"{name}.weight" in tensors:
-                factors = layer.factors_of(tensors.pop(f"{name}.weight"))
-                tensors.update({f"{name}.{key}": factor for key, factor in factors.items()})
+def _misshapen(tensors: dict[str, Tensor], own: dict[str, Tensor]) -> list[str]:
+    return [name for name in own if tensors.get(name, own[name]).shape != own[name].shape]
 
-    def _resnet_prefix(self, torchvision: bool) -> str:
-        if not self.for_training:
-            raise UserError(
-                f"{self.source} is an ImageNet ResNet, not a trained detector. "
-                "Add `MODEL.WEIGHTS path/to/model.safetensors`."
-            )
-        prefix, resnet = find_resnet(self.model)
-        if resnet is None and torchvision:
-            raise UserError(f"{self.source} is a ResNet, but the model's backbone is not.")
-        if resnet is None:
-            return "backbone."
-        if torchvision:
-            check_imagenet_settings(self.model, self.source)
-        return prefix
 
-    def _restart_class_layers(self, checkpoint: dict[str, Any], own: dict[str, Any]) -> None:
-        tensors = checkpoint["model"]
-        layers = [name for name in own if CLASS_LAYERS.search(name) and name in tensors]
-        same_names = checkpoint.get("classes", self.classes) == self.classes
-        if same_names and all(tuple(tensors[name].shape) == own[name].shape for name in layers):
-            return
-        if not self.for_training:
-            raise UserError(
-                f"{self.source} was trained on other classes than the data has, or in another "
-                "order. `denet eval` matches classes by name."
-            )
-        logger.warning(f"{self.source} has other classes, so its class layers start afresh.")
-        tensors.update({name: own[name] for name in layers})
+def _check_fit(tensors: dict[str, Any], own: dict[str, Any], prefix: str, source: str) -> None:
+    """`tensors` must hold all of the model's `own` whose names have the prefix, and no others."""
+    faults = {
+        "missing": [name for name in own if name.startswith(prefix) and name not in tensors],
+        "of another shape": _misshapen(tensors, own),
+        "unused": [name for name in tensors if name not in own],
+    }
+    faults = {kind: [n for n in names if not _OPTIONAL.search(n)] for kind, names in faults.items()}
+    if listed := [f"{len(n)} {kind}, such as {n[0]}" for kind, n in faults.items() if n]:
+        raise UserError(
+            f"The tensors of {source} do not fit the model: {'; '.join(listed)}. "
+            "Use the config that they were trained with; `denet train --model FILE` does."
+        )

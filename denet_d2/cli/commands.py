@@ -76,6 +76,7 @@ def train(
         str | None,
         Option(help=f"A name such as denet34_plus, a config, or a {MODEL_FILE} to tune."),
     ] = None,
+    backbone: Annotated[str | None, Option(help="timm/NAME, in place of the ResNet.")] = None,
     size: Size = None,
     epochs: Epochs = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
@@ -88,9 +89,8 @@ def train(
     dist_url: Annotated[str, Option(help="tcp://FIRST_MACHINE:PORT.")] = "auto",
 ) -> None:
     """Train a detector, keep its best weights and write a report."""
-    options = TrainingOptions(
-        model, size, epochs, minutes, train_split, val_split, tuple(overrides or ())
-    )
+    settings = (*(("MODEL.DENET.BACKBONE", backbone) if backbone else ()), *(overrides or ()))
+    options = TrainingOptions(model, size, epochs, minutes, train_split, val_split, settings)
     cluster = Cluster(num_gpus, num_machines, machine_rank, dist_url)
     main = partial(_train_in_this_process, data, out, options, resume, STARTED)
     launch(main, cluster, options.settings().MODEL.DEVICE)

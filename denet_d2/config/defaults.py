@@ -33,13 +33,18 @@ def _model_keys() -> CfgNode:
     # Corners are predicted, and features sampled, on the backbone's output of this stride.
     model.STRIDE = 8
 
+    # "timm/NAME" puts that network under the decoder, in place of MODEL.RESNETS. Its weights and
+    # its normalisation then take the place of inherited ones.
+    model.BACKBONE = ""
+
     model.DECODER = CfgNode()
     # Output channels of each upsampling stage; the first stage has stride 16.
     model.DECODER.CHANNELS = (256, 256)
-    # How a stage reads the ResNet: "projection" (1×1 convolution), "identity" (a projection
+    # How a stage reads the backbone: "projection" (1×1 convolution), "identity" (a projection
     # only where the channels differ) or "none".
     model.DECODER.SKIP = "projection"
 
+    # HEAD, LOSS, ROI_SAMPLER, GRID and PREDICTOR name entries of `denet_d2.modeling`'s registries.
     model.CORNERS = CfgNode()
     # "PooledCornerHead" or the paper's "LinearCornerHead".
     model.CORNERS.HEAD = "PooledCornerHead"
@@ -85,14 +90,14 @@ def _model_keys() -> CfgNode:
 
 def _augmentation_keys() -> CfgNode:
     augment = CfgNode()
-    # The part of the image that becomes the square input: "ZoomWindow", the paper's
+    # The crop that becomes the square input: "ZoomWindow", the paper's
     # "InceptionWindow", or "WholeImage".
     augment.WINDOW = "ZoomWindow"
-    # Brightness, contrast and saturation each change by up to this share.
+    # Colour jitter: brightness, contrast and saturation each change by up to this share.
     augment.COLOR = 0.25
-    # A box is dropped when less than this share of it lies in the window.
+    # A box is dropped when less than this share of it lies in the crop.
     augment.MIN_VISIBLE = 0.3
-    # Clip boxes to the window. Unclipped, the corners outside it are no targets.
+    # Clip boxes to the crop. Unclipped, the corners outside it are no targets.
     augment.CLIP_BOXES = True
     # This share of the samples is made of parts of four images. It cuts large objects apart:
     # boxes are clipped to their part, and MIN_VISIBLE applies to them once more.
@@ -110,9 +115,9 @@ def _add_solver_keys(solver: CfgNode) -> None:
     # A recipe's (rate, batch): that rate is scaled in proportion to IMS_PER_BATCH. A BASE_LR that
     # is given in a later file, or on the command line, is used as it is.
     solver.RATE_AT_BATCH = ()
-    # The ResNet's rate, as a share of BASE_LR.
+    # The pretrained backbone's rate, as a share of BASE_LR.
     solver.RESNET_LR_FACTOR = 1.0
-    # Images per forward pass and process. Gradients are accumulated up to IMS_PER_BATCH.
+    # The micro-batch of each process. Gradients are accumulated up to IMS_PER_BATCH.
     # With 0, the number follows from the device's memory.
     solver.IMS_PER_PASS = 0
     # torch.compile: "always", "never", or "auto" for long runs on a GPU.

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode, get_cfg
 
 from ..errors import UserError
 from .defaults import default_config
-from .queries import flatten, training_size
+from .queries import Family, flatten, training_size
 from .stock_keys import refused_keys
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -79,13 +79,31 @@ def _follow_later_keys(cfg: CfgNode, layers: Sequence[Collection[str]]) -> None:
         cfg.SOLVER.RATE_AT_BATCH = ()
     if is_later("INPUT.MIN_SIZE_TRAIN", "INPUT.MAX_SIZE_TRAIN"):
         cfg.INPUT.MAX_SIZE_TRAIN = max(cfg.INPUT.MAX_SIZE_TRAIN, *cfg.INPUT.MIN_SIZE_TRAIN)
+    for key, value in _timm_settings(cfg.MODEL.DENET.BACKBONE).items():
+        if is_later("MODEL.DENET.BACKBONE", f"MODEL.{key}"):
+            cfg.MODEL[key] = value
+
+
+def _timm_settings(name: str) -> dict[str, Any]:
+    """The weights and the normalisation that come with MODEL.DENET.BACKBONE."""
+    if not name:
+        return {}
+    import timm  # it is slow to import
+
+    try:
+        about: Any = timm.get_pretrained_cfg(name.removeprefix("timm/"), allow_unregistered=False)
+    except RuntimeError as error:
+        raise UserError(f"The backbone {name} is no timm/NAME: {error}") from None
+    mean, std = ([round(255 * share, 4) for share in part] for part in (about.mean, about.std))
+    weights = f"hf://{about.hf_hub_id}" if about.hf_hub_id else ""
+    return {"WEIGHTS": weights, "PIXEL_MEAN": mean, "PIXEL_STD": std}
 
 
 def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
     """Apply KEY VALUE pairs. Unlike yacs, take a whole number for a key that holds a float."""
     if len(overrides) % 2:
         raise UserError(f"Settings come in KEY VALUE pairs, but got: {list(overrides)}")
-    keys = [str(key) for key in overrides[::2]]
+    keys, backbone = [str(key) for key in overrides[::2]], cfg.MODEL.DENET.BACKBONE
     for key, value in zip(keys, overrides[1::2], strict=True):
         try:
             if isinstance(attrgetter(key)(cfg), float):
@@ -100,7 +118,8 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
         raise UserError("INPUT.MIN_SIZE_TRAIN must list sizes in pixels, such as (512,).")
     if cfg.TEST.IMS_PER_BATCH < 1:
         raise UserError("TEST.IMS_PER_BATCH must be at least 1.")
-    _follow_later_keys(cfg, [keys])
+    repeated = {"MODEL.DENET.BACKBONE"} if backbone == cfg.MODEL.DENET.BACKBONE else set()
+    _follow_later_keys(cfg, [set(keys) - repeated])
 
 
 def stored_config(stored: dict[str, Any]) -> CfgNode:
@@ -131,7 +150,7 @@ def _migrate_version_1(cfg: CfgNode) -> None:
 def set_input_size(cfg: CfgNode, size: int) -> None:
     """Train and test on squares of this side, with anchors scaled to match."""
     anchors, scale = cfg.MODEL.ANCHOR_GENERATOR, size / training_size(cfg)
-    if cfg.MODEL.META_ARCHITECTURE != "RetinaNet":
+    if not Family(cfg).one_stage:
         anchors.SIZES = [[side * scale for side in level] for level in anchors.SIZES]
     elif scale < 1:
         # Its strides stay, and anchors much under four strides match too few objects to learn.

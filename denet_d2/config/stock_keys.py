@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from detectron2.config import CfgNode, get_cfg
 
 from ..errors import UserError
-from .queries import flatten, has_sparse_box_head, unused
+from .queries import Family, flatten, unused
 
 logger = logging.getLogger(__name__)
 
@@ -23,16 +23,16 @@ _ROI_SAMPLING = (
 
 def refused_keys(cfg: CfgNode) -> dict[str, str]:
     """The stock keys that must keep their defaults with this model, each with the reason."""
-    model = cfg.MODEL
+    model, family = cfg.MODEL, Family(cfg)
     refused = dict.fromkeys(_NOT_IMPLEMENTED, "only Detectron2's DefaultTrainer implements it")
-    if has_sparse_box_head(cfg) and not (model.MASK_ON or model.KEYPOINT_ON):
+    if family.sparse and not (model.MASK_ON or model.KEYPOINT_ON):
         reason = "SparseROIHeads follows MODEL.DENET.HEAD.ROI_SAMPLER and ROIS_PER_IMAGE"
         refused |= {f"MODEL.ROI_HEADS.{key}": reason for key in _ROI_SAMPLING}
-    if model.PROPOSAL_GENERATOR.NAME == "CornerProposalGenerator":
+    if family.corners:
         refused["MODEL.PROPOSAL_GENERATOR.MIN_SIZE"] = "corners follow MODEL.DENET.SEARCH.MIN_CELLS"
     if model.META_ARCHITECTURE in ("SemanticSegmentor", "PanopticFPN"):
         refused["MODEL.META_ARCHITECTURE"] = "the loader reads no semantic labels"
-    if unused(cfg, "MODEL.ROI_HEADS") or model.KEYPOINT_ON or model.LOAD_PROPOSALS:
+    if not family.roi_heads or model.KEYPOINT_ON or model.LOAD_PROPOSALS:
         refused["TEST.AUG.ENABLED"] = "Detectron2 augments only R-CNNs' boxes and masks"
     return refused
 

@@ -70,20 +70,21 @@ def _with_proposals(name: str, records: list[Record], file: str) -> list[Record]
         ) from error
 
 
-def read_datasets(cfg: CfgNode, part: str) -> list[tuple[str, list[Record]]]:
-    """The names and records of DATASETS.TRAIN or TEST, with stored proposals if the model asks."""
+def read_datasets(cfg: CfgNode, part: str, only: str = "") -> dict[str, list[Record]]:
+    """The records of DATASETS.TRAIN or TEST by name, with stored proposals if the model asks."""
     names, files = getattr(cfg.DATASETS, part), cfg.DATASETS[f"PROPOSAL_FILES_{part}"]
+    datasets = {name: get_records(name) for name in ([only] if only else names)}
     if not cfg.MODEL.LOAD_PROPOSALS:
-        return [(name, get_records(name)) for name in names]
+        return datasets
     if len(files) < len(names):
         raise UserError(f"DATASETS.PROPOSAL_FILES_{part} must name a file for each of {names}.")
-    pairs = zip(names, files, strict=False)
-    return [(name, _with_proposals(name, get_records(name), file)) for name, file in pairs]
+    return {n: _with_proposals(n, own, files[names.index(n)]) for n, own in datasets.items()}
 
 
 def training_records(cfg: CfgNode) -> list[Record]:
     """The records of DATASETS.TRAIN, which must have the labels that the model learns."""
-    records = [record for _, part in read_datasets(cfg, "TRAIN") for record in part]
+    datasets = read_datasets(cfg, "TRAIN")
+    records = [record for name in cfg.DATASETS.TRAIN for record in datasets[name]]
     labelled = [record for record in records if record.get("annotations")]
     if not labelled:
         raise UserError(f"The training data {list(cfg.DATASETS.TRAIN)} has no boxes.")

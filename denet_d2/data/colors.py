@@ -1,4 +1,4 @@
-"""Colour changes as 3×4 matrices on R, G, B and 1."""
+"""Colour jitter as 3×4 matrices on R, G, B and 1."""
 
 import cv2
 import numpy as np
@@ -6,7 +6,7 @@ import numpy as np
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def draw_color_change(image: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
+def draw_color_jitter(image: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
     """Scales brightness, contrast and saturation of an RGB image by up to ±`strength`."""
     brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
     mix = saturation * np.eye(3) + (1 - saturation) * LUMA

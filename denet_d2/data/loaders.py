@@ -2,27 +2,31 @@
 
 import gc
 import itertools
+import math
 import os
 import shutil
 import signal
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import DatasetFromList, MapDataset
-from detectron2.data.samplers import InferenceSampler, RepeatFactorTrainingSampler
+from detectron2.data import DatasetFromList
+from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from ..config import choose
+from ..config import Family, choose
 from ..devices import usable_cores
 from ..errors import UserError, attempt, unwrap
+from ..pipeline import map_ahead
+from .catalog import training_records
 from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
 from .mosaic import mosaic
@@ -145,36 +149,50 @@ def _unpack(device: torch.device, batch: PackedBatch | UserError) -> list[Record
     return list(map(training_input, images.permute(0, 3, 1, 2), labels))
 
 
-def training_batches(cfg: CfgNode, samples: TrainingSamples, step: int) -> Iterator[list[Record]]:
+@dataclass
+class TrainingBatches:
     """This process's share of every batch from `step` on, with the images on the device."""
-    size, rank, world = cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
-    positions = (
-        list(range(start + rank, start + size, world))
-        for start in itertools.count(step * size, size)
-    )
-    workers = _worker_options(cfg, size // world * 3 * samples.mapper.size**2)
-    pack: Any = _pack
-    device = torch.device(cfg.MODEL.DEVICE)
-    pin = device.type == "cuda"  # in the loader's thread, which spares the trainer's a copy
-    loader = DataLoader(
-        samples, batch_sampler=positions, collate_fn=pack, pin_memory=pin, **workers
-    )
-    return map(partial(_unpack, device), loader)
+
+    cfg: CfgNode
+    samples: TrainingSamples
+    step: int = 0
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> Self:
+        records, mapper = training_records(cfg), TrainingMapper.from_config(cfg)
+        mosaics, repeats = cfg.INPUT.AUGMENT.MOSAIC, repeat_factors(cfg, records)
+        return cls(cfg, TrainingSamples(records, mapper, max(cfg.SEED, 0), mosaics, repeats))
+
+    @property
+    def epoch_images(self) -> int:
+        return self.samples.per_epoch
+
+    def __iter__(self) -> Iterator[list[Record]]:
+        size, rank, world = self.cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
+        starts = itertools.count(self.step * size, size)
+        positions = (list(range(start + rank, start + size, world)) for start in starts)
+        options = _worker_options(self.cfg, size // world * 3 * self.samples.mapper.size**2)
+        device = torch.device(self.cfg.MODEL.DEVICE)
+        # Pinning in the loader's thread spares the trainer's a copy.
+        options |= {"collate_fn": _pack, "pin_memory": device.type == "cuda"}
+        loader = DataLoader(self.samples, batch_sampler=positions, **options)
+        return map(partial(_unpack, device), loader)
 
 
-def build_test_loader(cfg: CfgNode, records: Sequence[Record]) -> DataLoader[Record]:
-    """Batches of this process's share of the records, in order."""
-    return DataLoader(
-        MapDataset(DatasetFromList(records, copy=False), InferenceMapper.from_config(cfg)),
-        batch_size=inference_batch_size(cfg),
-        sampler=InferenceSampler(len(records)),
-        collate_fn=list,
-        **_worker_options(cfg, inference_batch_size(cfg) * 3 * cfg.INPUT.MAX_SIZE_TEST**2),
-    )
+class InferenceBatches:
+    """The model's inputs for dataset dicts, in order and in batches, read ahead by threads."""
+
+    def __init__(self, cfg: CfgNode, records: Sequence[Record]) -> None:
+        self.records, self.size = records, inference_batch_size(cfg)
+        self.mapper = InferenceMapper.from_config(cfg)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.records) / self.size)
+
+    def __iter__(self) -> Iterator[list[Record]]:
+        inputs = map(unwrap, map_ahead(self.mapper, self.records, 2 * self.size))
+        return iter(lambda: list(itertools.islice(inputs, self.size)), [])
 
 
 def inference_batch_size(cfg: CfgNode) -> int:
-    """Stock models pad to the largest image of a batch, which changes the others' results."""
-    # One image's masks can take a gigabyte.
-    batched = cfg.MODEL.META_ARCHITECTURE == "DeNet" and not cfg.MODEL.MASK_ON
-    return max(cfg.TEST.IMS_PER_BATCH, 1) if batched else 1
+    return max(cfg.TEST.IMS_PER_BATCH, 1) if Family(cfg).batched else 1

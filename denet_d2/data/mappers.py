@@ -1,10 +1,11 @@
 """From a dataset dict to the model's input."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
@@ -13,9 +14,10 @@ from detectron2.config import CfgNode
 from detectron2.data.detection_utils import create_keypoint_hflip_indices
 from PIL import Image
 
-from ..config import choose, training_size
+from ..config import choose
 from ..errors import UserError
-from .colors import draw_color_change
+from ..inputs import InputSpec
+from .colors import draw_color_jitter
 from .images import read_reduced
 from .labels import (
     Labels,
@@ -28,7 +30,7 @@ from .labels import (
 )
 from .photo_cache import PhotoCache
 from .pixels import resize, shrink_towards, warp
-from .windows import Window, build_window, stay_visible
+from .windows import Crop, build_crop, stay_visible
 
 
 def _to_tensor(pixels: np.ndarray, image_format: str, given: str = "RGB") -> torch.Tensor:
@@ -58,13 +60,13 @@ def _mirrored_keypoints(cfg: CfgNode) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class TrainingMapper:
-    """Warps a random window of the image onto a square. INPUT.AUGMENT explains the fields.
+    """Warps a random crop of the image onto a square. INPUT.AUGMENT explains the fields.
 
     Masks, keypoints and stored `proposals` follow the pixels if their fields ask for them.
     """
 
     size: int
-    window: Window
+    window: Crop
     color: float
     mirror: bool
     min_visible: float
@@ -78,10 +80,10 @@ class TrainingMapper:
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingMapper":
-        augment = cfg.INPUT.AUGMENT
+        augment, spec = cfg.INPUT.AUGMENT, InputSpec.from_config(cfg, training=True)
         return cls(
-            size=training_size(cfg),
-            window=build_window(cfg),
+            size=spec.side,
+            window=build_crop(cfg),
             color=augment.COLOR,
             mirror=choose(
                 {"horizontal": True, "none": False}, cfg.INPUT.RANDOM_FLIP, "INPUT.RANDOM_FLIP"
@@ -89,16 +91,16 @@ class TrainingMapper:
             min_visible=augment.MIN_VISIBLE,
             clip_boxes=augment.CLIP_BOXES,
             use_difficult=cfg.INPUT.USE_DIFFICULT,
-            image_format=cfg.INPUT.FORMAT,
+            image_format=spec.image_format,
             masks=cfg.MODEL.MASK_ON,
             mirrored_keypoints=_mirrored_keypoints(cfg) if cfg.MODEL.KEYPOINT_ON else (),
             proposals=cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN,
-            value_range=tuple(cfg.INPUT.VALUE_RANGE),
+            value_range=spec.value_range,
         )
 
     @cached_property
     def photos(self) -> PhotoCache:
-        return PhotoCache(2 * self.size, self.value_range)  # enough for ZoomWindow's closest window
+        return PhotoCache(2 * self.size, self.value_range)  # enough for ZoomWindow's closest crop
 
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         # Detectron2's loaders seed numpy's global generator, and pass none.
@@ -114,9 +116,9 @@ class TrainingMapper:
         ]
         boxes, classes = boxes_and_classes(objects)
         full_size = np.array([record["width"], record["height"]])
-        window = self.window(record["width"], record["height"], boxes, rng)
-        scale = self.size / (window[2:] - window[:2])
-        shift = -window[:2] * scale
+        crop = self.window(record["width"], record["height"], boxes, rng)
+        scale = self.size / (crop[2:] - crop[:2])
+        shift = -crop[:2] * scale
         long_side = math.ceil(full_size.max() * scale.max())
         if self.mirror and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], self.size - shift[0]
@@ -127,14 +129,11 @@ class TrainingMapper:
             image, size = read_reduced(record["file_name"], long_side, self.value_range)
         _check_size(record, size)
         image = shrink_towards(image, long_side)
-        image = cv2.transform(image, draw_color_change(image, self.color, rng))
+        image = cv2.transform(image, draw_color_jitter(image, self.color, rng))
         image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)
 
-        kept = stay_visible(boxes, window, self.min_visible)
-        objects, place = (
-            list(compress(objects, kept)),
-            Placement(scale, shift, (self.size, self.size)),
-        )
+        kept = stay_visible(boxes, crop, self.min_visible)
+        objects, place = list(compress(objects, kept)), Placement(scale, shift, (self.size,) * 2)
         boxes, mirrored = place.boxes(boxes[kept]), self.mirrored_keypoints
         return _to_tensor(image, self.image_format), Labels(
             place.clip(boxes) if self.clip_boxes else boxes,
@@ -146,20 +145,19 @@ class TrainingMapper:
 
 
 @dataclass(frozen=True)
-class InferenceMapper:
-    """Resizes as Detectron2's ResizeShortestEdge does. Padding is left to the model."""
+class InferenceMapper(InputSpec):
+    """Reads and resizes an image as its fields say. Padding is left to the model.
 
-    min_size: int
-    max_size: int
-    image_format: str
+    Attributes:
+        proposals: How many of a dataset dict's stored proposals go into the input.
+    """
+
     proposals: int = 0
-    value_range: tuple[float, ...] = ()
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> "InferenceMapper":
+    def from_config(cls, cfg: CfgNode, training: bool = False) -> Self:
         proposals = cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
-        sizes = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
-        return cls(*sizes, cfg.INPUT.FORMAT, proposals, tuple(cfg.INPUT.VALUE_RANGE))
+        return replace(super().from_config(cfg, training), proposals=proposals)
 
     def __call__(self, record: Record) -> Record:
         inputs = self.prepare(record["file_name"])
@@ -180,11 +178,5 @@ class InferenceMapper:
         else:
             image, (height, width) = read_reduced(source, self.max_size, self.value_range)
             given = "RGB"
-        # Detectron2 turns resizing off with a size of 0.
-        scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1
-        image = resize(image, *(max(int(side * scale + 0.5), 1) for side in (height, width)))
-        return {
-            "image": _to_tensor(image, self.image_format, given),
-            "height": height,
-            "width": width,
-        }
+        tensor = _to_tensor(resize(image, *self.resized(height, width)), self.image_format, given)
+        return {"image": tensor, "height": height, "width": width}

@@ -1,6 +1,6 @@
-"""The part of an image that becomes a training input.
+"""Training crops. Their names say window, as the key INPUT.AUGMENT.WINDOW does.
 
-A window is x0, y0, x1, y1 in the image's pixels, and may reach past the image.
+A crop is x0, y0, x1, y1 in the image's pixels, and may reach past the image.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ from ..config import choose
 from ..errors import UserError
 
 # From the image's width and height, its N×4 boxes and the sample's generator.
-Window = Callable[[int, int, np.ndarray, np.random.Generator], np.ndarray]
+Crop = Callable[[int, int, np.ndarray, np.random.Generator], np.ndarray]
 ATTEMPTS = 10
-# The share of DeNet+'s windows that look for a part of the image without objects.
+# The share of DeNet+'s crops that look for a part of the image without objects.
 BACKGROUND_SHARE = 0.1
 
 
@@ -34,8 +34,8 @@ def inception_window(
         stretch = _stretch(4 / 3, rng)
         size = np.minimum(side * np.sqrt(rng.uniform(0.08, 1)) * stretch, side)
         start = rng.random(2) * (side - size) - border
-        if _shows_an_object(window := np.concatenate([start, start + size]), boxes):
-            return window
+        if _shows_an_object(crop := np.concatenate([start, start + size]), boxes):
+            return crop
     return whole_image(width, height)
 
 
@@ -52,11 +52,11 @@ def zoom_window(width: int, height: int, boxes: np.ndarray, rng: np.random.Gener
         )
 
     for _ in range(ATTEMPTS if rng.random() < BACKGROUND_SHARE else 0):
-        if not visible_share(boxes, window := draw(0.2, 0.8)).any():
-            return window
+        if not visible_share(boxes, crop := draw(0.2, 0.8)).any():
+            return crop
     for _ in range(ATTEMPTS):
-        if _shows_an_object(window := draw(0.55, 1.45), boxes):
-            return window
+        if _shows_an_object(crop := draw(0.55, 1.45), boxes):
+            return crop
     return whole_image(width, height)
 
 
@@ -76,34 +76,34 @@ def _stock_crop(
 
 
 def _multi_scale(
-    window: Window,
+    crop: Crop,
     sizes: Sequence[int],
     width: int,
     height: int,
     boxes: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The window, widened so that its content takes one of `sizes` in an input of the largest."""
-    start, end = window(width, height, boxes, rng).reshape(2, 2)
+    """The crop, widened so that its content takes one of `sizes` in an input of the largest."""
+    start, end = crop(width, height, boxes, rng).reshape(2, 2)
     return np.concatenate([start, start + (end - start) * max(sizes) / rng.choice(sizes)])
 
 
-def build_window(cfg: CfgNode) -> Window:
+def build_crop(cfg: CfgNode) -> Crop:
     """From INPUT.AUGMENT.WINDOW, and Detectron2's keys for crops and several training sizes."""
-    windows: dict[str, Window] = {
+    crops: dict[str, Crop] = {
         "InceptionWindow": inception_window,
         "ZoomWindow": zoom_window,
         "WholeImage": whole_image,
     }
-    window = choose(windows, cfg.INPUT.AUGMENT.WINDOW, "INPUT.AUGMENT.WINDOW")
-    if (crop := cfg.INPUT.CROP).ENABLED:
-        if len(crop.SIZE) != 2 or min(crop.SIZE) <= 0:
+    crop = choose(crops, cfg.INPUT.AUGMENT.WINDOW, "INPUT.AUGMENT.WINDOW")
+    if (stock := cfg.INPUT.CROP).ENABLED:
+        if len(stock.SIZE) != 2 or min(stock.SIZE) <= 0:
             raise UserError("INPUT.CROP.SIZE must be two numbers above 0.")
-        window = partial(_stock_crop, crop)
+        crop = partial(_stock_crop, stock)
     listed = tuple(cfg.INPUT.MIN_SIZE_TRAIN)
     samplings = {"choice": listed, "range": range(min(listed), max(listed) + 1)}
     sizes = choose(samplings, cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING, "INPUT.MIN_SIZE_TRAIN_SAMPLING")
-    return partial(_multi_scale, window, sizes) if len(sizes) > 1 else window
+    return partial(_multi_scale, crop, sizes) if len(sizes) > 1 else crop
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -119,16 +119,16 @@ def _place(size: np.ndarray, width: int, height: int, rng: np.random.Generator) 
     return np.concatenate([start, start + size])
 
 
-def _shows_an_object(window: np.ndarray, boxes: np.ndarray) -> bool:
-    return not len(boxes) or visible_share(boxes, window).max() >= 0.5
+def _shows_an_object(crop: np.ndarray, boxes: np.ndarray) -> bool:
+    return not len(boxes) or visible_share(boxes, crop).max() >= 0.5
 
 
-def visible_share(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """The share of each of N×4 boxes that lies in the window."""
-    inside = np.minimum(boxes[:, 2:], window[2:]) - np.maximum(boxes[:, :2], window[:2])
+def visible_share(boxes: np.ndarray, crop: np.ndarray) -> np.ndarray:
+    """The share of each of N×4 boxes that lies in the crop."""
+    inside = np.minimum(boxes[:, 2:], crop[2:]) - np.maximum(boxes[:, :2], crop[:2])
     return inside.clip(0).prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1e-9)
 
 
-def stay_visible(boxes: np.ndarray, window: np.ndarray, least_share: float) -> np.ndarray:
-    share = visible_share(boxes, window)
-    return (share >= least_share) & (share > 0)
+def stay_visible(boxes: np.ndarray, crop: np.ndarray, min_share: float) -> np.ndarray:
+    share = visible_share(boxes, crop)
+    return (share >= min_share) & (share > 0)

@@ -1,21 +1,8 @@
-"""The trainer and its hooks."""
+"""The trainer, its hooks and its launcher."""
 
 from . import stock
-from .hooks import Evaluate, SaveCheckpoints, StopOnSignal, WriteMetrics
 from .launch import Cluster, launch
 from .optimizer import build_optimizer
-from .schedule import TimeLimit
 from .trainer import Trainer
 
-__all__ = [
-    "Cluster",
-    "Evaluate",
-    "SaveCheckpoints",
-    "StopOnSignal",
-    "TimeLimit",
-    "Trainer",
-    "WriteMetrics",
-    "build_optimizer",
-    "launch",
-    "stock",
-]
+__all__ = ["Cluster", "Trainer", "build_optimizer", "launch", "stock"]

@@ -11,11 +11,11 @@ from ..modeling.proposals import PooledCornerHead
 from ..modeling.roi_heads import FCHead
 
 # Compiling takes a minute or two, which a shorter run does not win back.
-LEAST_STEPS, LEAST_SECONDS = 5000, 300
+MIN_STEPS, MIN_SECONDS = 5000, 300
 
 
 def should_compile(setting: str, device: torch.device, steps: int, seconds: float) -> bool:
-    is_long = steps >= LEAST_STEPS or seconds >= LEAST_SECONDS
+    is_long = steps >= MIN_STEPS or seconds >= MIN_SECONDS
     pays = is_long and device.type == "cuda" and find_spec("triton") is not None
     return choose({"auto": pays, "always": True, "never": False}, setting, "SOLVER.COMPILE")
 

@@ -2,14 +2,14 @@
 
 import logging
 import signal
+import threading
 import time
-from collections.abc import Callable
-from typing import Any
 
 from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
-from detectron2.utils.events import EventWriter
+
+from ..processes import in_first_process
 
 logger = logging.getLogger(__name__)
 
@@ -19,17 +19,15 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class SaveCheckpoints(HookBase):
-    """Saves every `period` steps, every `CHECKPOINT_SECONDS`, and at the end."""
-
-    def __init__(self, period: int) -> None:
-        self.period = period
+    """Saves every SOLVER.CHECKPOINT_PERIOD steps, every `CHECKPOINT_SECONDS`, and at the end."""
 
     def before_train(self) -> None:
         self._saved_at = time.monotonic()
 
     def after_step(self) -> None:
         overdue = comm.all_gather(time.monotonic() - self._saved_at > CHECKPOINT_SECONDS)[0]
-        due = self.period > 0 and self.trainer.steps_done % self.period == 0
+        period = self.trainer.cfg.SOLVER.CHECKPOINT_PERIOD
+        due = period > 0 and self.trainer.steps_done % period == 0
         if overdue or due or self.trainer.finished:
             self.trainer.save_checkpoint()
             self._saved_at = time.monotonic()
@@ -40,7 +38,12 @@ class StopOnSignal(HookBase):
 
     def before_train(self) -> None:
         self._signal = 0
-        self._previous = {n: signal.signal(n, self._note) for n in STOP_SIGNALS}
+        self._previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+        if threading.current_thread() is threading.main_thread():  # no other may handle signals
+            for number in STOP_SIGNALS:
+                self.trainer.cleanup.callback(
+                    signal.signal, number, signal.signal(number, self._note)
+                )
 
     def _note(self, number: int, frame: object) -> None:
         # SIGTERM may come twice: from a job scheduler, and through the launcher.
@@ -53,45 +56,46 @@ class StopOnSignal(HookBase):
             logger.warning(f"Saved step {self.trainer.steps_done}. Continue with --resume.")
             raise SystemExit(128 + number)
 
-    def after_train(self) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
-
 
 class Evaluate(HookBase):
-    """Stores what `evaluate` returns every TEST.EVAL_PERIOD steps, and at the end."""
-
-    def __init__(self, evaluate: Callable[[], dict[str, Any]]) -> None:
-        self.evaluate = evaluate
+    """Runs `Trainer.test` every TEST.EVAL_PERIOD steps, and at the end, when it saves the model."""
 
     def after_step(self) -> None:
         if self.trainer.evaluation_is_due:
-            self.after_train()
+            self._evaluate()
 
     def after_train(self) -> None:
-        self.trainer.read_losses()
-        self.results = self.evaluate()
-        self.trainer.storage.put_scalars(**flatten_results_dict(self.results), smoothing_hint=False)
-        comm.synchronize()
+        # Saved first, as a fault in the evaluation must not cost the model file.
+        in_first_process(lambda: self.trainer.save_model(None))
+        results = self._evaluate()
+        if key := next((key for key in results if key.endswith("threshold/F1")), None):
+            self.trainer.save_model(results[key])
+
+    def _evaluate(self) -> dict[str, float]:
+        trainer = self.trainer
+        trainer.read_losses()
+        trainer.results = trainer.test(trainer.cfg, trainer.model)
+        results = flatten_results_dict(trainer.results)
+        trainer.storage.put_scalars(**results, smoothing_hint=False)
+        return results
 
 
 class WriteMetrics(HookBase):
-    """Hands the event storage to the writers whenever the trainer has read its losses."""
+    """Hands the event storage to `Trainer.build_writers`' whenever the losses have been read."""
 
-    def __init__(self, writers: list[EventWriter]) -> None:
-        self.writers = writers
+    def before_train(self) -> None:
+        self.writers = self.trainer.build_writers() if comm.is_main_process() else []
+        for writer in self.writers:
+            self.trainer.cleanup.callback(writer.close)
 
     def after_step(self) -> None:
         trainer = self.trainer
-        trainer.storage.put_scalars(
-            epoch=trainer.epoch, seconds=trainer.seconds, smoothing_hint=False
-        )
+        clocks = {"epoch": trainer.epoch, "seconds": trainer.seconds}
+        trainer.storage.put_scalars(**clocks, smoothing_hint=False)
         # A writer takes each step once, and the last one still awaits its evaluation.
         if not trainer.losses.unread and not trainer.finished:
-            for writer in self.writers:
-                writer.write()
+            self.after_train()
 
     def after_train(self) -> None:
         for writer in self.writers:
             writer.write()
-            writer.close()

@@ -47,14 +47,15 @@ class Cluster:
             raise UserError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
 
 
-def launch(main: Callable[[], None], cluster: Cluster, device: str) -> None:
+def launch(main: Callable[[], object], cluster: Cluster, device: str) -> None:
     """With the device "cpu", the processes share the cores. Only the first one logs."""
     if by_torchrun := dist.is_torchelastic_launched():
         processes = int(os.environ["LOCAL_WORLD_SIZE"])
         machines = int(os.environ["WORLD_SIZE"]) // processes
         cluster = Cluster(processes, machines, int(os.environ["GROUP_RANK"]), "env://")
     if cluster.processes * cluster.machines == 1:
-        return main()
+        main()
+        return None
     if check_device(device).index is not None:
         raise UserError(f"Several processes cannot share {device}. Set CUDA_VISIBLE_DEVICES.")
     if device == "cuda":
@@ -66,7 +67,7 @@ def launch(main: Callable[[], None], cluster: Cluster, device: str) -> None:
         return _spawn(main, replace(cluster, url=url), device)
 
 
-def _run(local_rank: int, main: Callable[[], None], cluster: Cluster, device: str) -> None:
+def _run(local_rank: int, main: Callable[[], object], cluster: Cluster, device: str) -> None:
     rank = cluster.machine_rank * cluster.processes + local_rank
     warnings.filterwarnings("ignore", "TypedStorage")  # from Detectron2 0.6's all_gather
     if rank:
@@ -92,7 +93,7 @@ def _run(local_rank: int, main: Callable[[], None], cluster: Cluster, device: st
 
 def _child(
     local_rank: int,
-    main: Callable[[], None],
+    main: Callable[[], object],
     cluster: Cluster,
     device: str,
     errors: "SimpleQueue[str]",
@@ -107,7 +108,7 @@ def _child(
         raise SystemExit(2) from None
 
 
-def _spawn(main: Callable[[], None], cluster: Cluster, device: str) -> None:
+def _spawn(main: Callable[[], object], cluster: Cluster, device: str) -> None:
     errors: SimpleQueue[str] = mp.get_context("spawn").SimpleQueue()
     children = mp.spawn(_child, (main, cluster, device, errors), cluster.processes, join=False)
     received, messages = [], []

@@ -10,14 +10,17 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from ..config import choose
-from ..modeling.build import find_resnet
+from ..modeling.backbone import find_pretrained
 from .schedule import base_rate
 
 
 def build_optimizer(solver: CfgNode, model: nn.Module, fused: bool = True) -> torch.optim.Optimizer:
-    """Each group's `base_lr` is its rate before the schedule."""
-    _, resnet = find_resnet(model)
-    pretrained = set(resnet.modules()) if resnet is not None else set()
+    """SGD or AdamW, with the rates and decays of the node SOLVER.
+
+    A `fused` one is faster, and can skip a step without waiting for the GPU.
+    """
+    _, backbone = find_pretrained(model)
+    pretrained = set(backbone.modules()) if backbone is not None else set()
     groups = defaultdict(list)
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
@@ -38,7 +41,7 @@ def build_optimizer(solver: CfgNode, model: nn.Module, fused: bool = True) -> to
     }
     optimizer = choose(optimizers, solver.OPTIMIZER, "SOLVER.OPTIMIZER")(
         [
-            {"params": params, "weight_decay": decay, "lr": rate, "base_lr": rate}
+            {"params": params, "weight_decay": decay, "lr": rate}
             for (*_, decay, rate), params in groups.items()
         ],
         fused=fused,

@@ -3,14 +3,14 @@
 from typing import Any
 
 import torch.distributed as dist
-from detectron2.modeling import ResNet
 from detectron2.utils import comm
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import UserError
 from ..modeling import DeNetBackbone
-from ..modeling.meta_arch import runs_on_cores
+from ..modeling.backbone import find_pretrained
+from ..modeling.meta_arch import has_static_shapes
 
 
 def check_norms(model: Any) -> None:
@@ -23,9 +23,9 @@ def _uses_every_weight(model: Any) -> bool:
     """Known only of our own layout, and DDP's search for unused weights costs time."""
     backbone = model.backbone
     return (
-        runs_on_cores(model)
+        has_static_shapes(model)
         and isinstance(backbone, DeNetBackbone)
-        and isinstance(backbone.bottom_up, ResNet)
+        and backbone.bottom_up is find_pretrained(model)[1]
         and model.proposal_generator.in_feature == list(backbone.output_shape())[-1]
     )
 

@@ -1,7 +1,7 @@
 """Makes Detectron2's own trainer and checkpointer heed the plugin's keys and weights.
 
 Neither has a hook for that, so two of their methods are wrapped. For a config without AdamW or a
-ResNet rate, and weights that are not from hf://, they do what they did.
+ResNet rate, and weights that are no safetensors file, they do what they did.
 """
 
 from typing import Any
@@ -11,11 +11,12 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer
 
-from ..checkpoint.imagenet import HUB_PREFIX, check_imagenet_settings
+from ..checkpoint.model_file import is_safetensors, read_tensors
+from ..checkpoint.pretrained import for_backbone, is_classifier
 from .optimizer import build_optimizer, clip_gradients
 
 _stock_optimizer = DefaultTrainer.build_optimizer
-_stock_load = DetectionCheckpointer._load_model
+_stock_load = DetectionCheckpointer._load_file
 
 
 def _build_optimizer(cls: type, cfg: CfgNode, model: torch.nn.Module) -> torch.optim.Optimizer:
@@ -32,11 +33,14 @@ def _build_optimizer(cls: type, cfg: CfgNode, model: torch.nn.Module) -> torch.o
     return optimizer
 
 
-def _load_model(self: DetectionCheckpointer, checkpoint: dict[str, Any]) -> Any:
-    if source := checkpoint.pop(HUB_PREFIX, None):
-        check_imagenet_settings(self.model, source)
-    return _stock_load(self, checkpoint)
+def _load_file(self: DetectionCheckpointer, filename: str) -> Any:
+    if not is_safetensors(filename):
+        return _stock_load(self, filename)
+    tensors = read_tensors(filename)["model"]
+    return {
+        "model": for_backbone(self.model, tensors, filename) if is_classifier(tensors) else tensors
+    }
 
 
 DefaultTrainer.build_optimizer = classmethod(_build_optimizer)
-DetectionCheckpointer._load_model = _load_model
+DetectionCheckpointer._load_file = _load_file

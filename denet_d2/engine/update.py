@@ -10,7 +10,7 @@ from .optimizer import clip_gradients
 
 
 class GuardedUpdate:
-    """Call `begin`, then `backward` for each pass, then `apply`. None of them waits for a GPU."""
+    """Call `begin`, then `backward` for each micro-batch, then `apply`. None waits for a GPU."""
 
     def __init__(
         self, solver: CfgNode, model: nn.Module, optimizer: Any, scaler: torch.GradScaler
@@ -38,7 +38,8 @@ class GuardedUpdate:
         self.scaler.unscale_(self.optimizer)
         skipped = ~clip_gradients(self.solver, self.parameters).isfinite()
         self.optimizer.found_inf = skipped.float()  # how GradScaler, too, stops a fused optimiser
-        self.scaler.step(self.optimizer)
+        if self.optimizer.defaults.get("fused") or not skipped:
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         if self._before is not None:
             kept = torch.where(skipped, self._before, torch.cat(self.statistics))

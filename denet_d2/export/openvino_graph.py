@@ -12,7 +12,7 @@ import torch
 
 from ..inference.exported import import_extra, openvino_core
 
-WEIGHTED = {"Convolution", "ConvolutionBackpropData", "MatMul"}
+WEIGHTED = {"Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul"}
 # What may lie between two weighted layers and be as coarse as they are.
 COARSE = {"Add", "Relu", "MaxPool", "ReduceMax", "Reshape", "Transpose", "Concat", "Pad"}
 COARSE |= {"Slice", "StridedSlice", "Split", "VariadicSplit", "Gather", "FakeQuantize", "Convert"}
@@ -45,7 +45,7 @@ def _names(nodes: list[Any]) -> set[str]:
     return {node.get_friendly_name() for node in nodes}
 
 
-def _with_winograd(model: Any, least_channels: int) -> set[str]:
+def _with_winograd(model: Any, min_channels: int) -> set[str]:
     """Returns the names of the nodes that mix rows."""
     from .row_phases import apply_winograd  # it imports OpenVINO
 
@@ -54,7 +54,7 @@ def _with_winograd(model: Any, least_channels: int) -> set[str]:
     manager.register_pass(passes.ConstantFolding())
     manager.run_passes(model)
     before = _names(model.get_ops())
-    apply_winograd(model, least_channels)
+    apply_winograd(model, min_channels)
     return _names([n for n in model.get_ops() if n.get_type_name() in ("Add", "Multiply")]) - before
 
 

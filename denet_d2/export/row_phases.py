@@ -80,7 +80,7 @@ class Phases:
         return replace(self, maps=[_mix(factors, parts) for factors in winograd.OUTPUT_MIX])
 
 
-def _is_biased_3x3(node: Any, least_channels: int) -> bool:
+def _is_biased_3x3(node: Any, min_channels: int) -> bool:
     if node.get_type_name() != "Add":
         return False
     conv, bias = (value.get_node() for value in node.input_values())
@@ -91,7 +91,7 @@ def _is_biased_3x3(node: Any, least_channels: int) -> bool:
     return (
         kernel == [3, 3]
         and geometry == ([1, 1],) * 4
-        and inputs >= least_channels
+        and inputs >= min_channels
         and list(bias.shape) == [1, outputs, 1, 1]
     )
 
@@ -102,7 +102,7 @@ def _is_whole_map(value: Any) -> bool:
     return len(shape) == 4 and shape[ROWS] != 1 and shape[COLUMNS] != 1
 
 
-def apply_winograd(model: Any, least_channels: int) -> None:
+def apply_winograd(model: Any, min_channels: int) -> None:
     """Rewrite a model whose constants are folded, in place."""
     made: dict[Any, Phases] = {}
     split = cache(Phases.of)
@@ -113,7 +113,7 @@ def apply_winograd(model: Any, least_channels: int) -> None:
     for node in model.get_ordered_ops():
         inputs = node.input_values()
         elementwise = {"Add": op.add, "Relu": op.relu}.get(node.get_type_name())
-        if _is_biased_3x3(node, least_channels):
+        if _is_biased_3x3(node, min_channels):
             source, weight = inputs[0].get_node().input_values()
             constants = weight.get_node().data, inputs[1].get_node().data
             made[node.output(0)] = phases_of(source).convolve(*constants)

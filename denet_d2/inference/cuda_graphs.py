@@ -1,4 +1,4 @@
-"""DeNet's core as one CUDA graph for each shape of batch, from uint8 pixels to final boxes."""
+"""`DeNet.detect` as one CUDA graph for each shape of batch, from uint8 pixels to final boxes."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..modeling.structures import Detections
 
-Core = Callable[[Tensor, Tensor], Detections]
+Detect = Callable[[Tensor, Tensor], Detections]
 WARM_UP_CALLS = 2
 
 
@@ -33,9 +33,9 @@ def _tuning_cudnn() -> Iterator[None]:
         cudnn.benchmark = before
 
 
-class GraphedCore:
-    def __init__(self, core: Core, device: torch.device) -> None:
-        self.core, self.device = core, device
+class CudaGraphs:
+    def __init__(self, detect: Detect, device: torch.device) -> None:
+        self.detect, self.device = detect, device
         self._uploads, self._recorder = torch.cuda.Stream(device), torch.cuda.Stream(device)
         self._lock = threading.Lock()  # every caller goes through the same buffers
         # The graphs can share memory, because results are copied out before the next replay.
@@ -51,11 +51,11 @@ class GraphedCore:
         self._recorder.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._recorder):
             for _ in range(WARM_UP_CALLS):
-                self.core(pixels, sizes)
+                self.detect(pixels, sizes)
         # Recording begins by waiting for the device.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, self._recorder, capture_error_mode="thread_local"):
-            detections = self.core(pixels, sizes)
+            detections = self.detect(pixels, sizes)
         return _Recording(graph, pixels, sizes, detections)
 
     def replay(self, pixels: Tensor, sizes: Tensor) -> Detections:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ..data.labels import Record
 from ..modeling import DeNet
-from ..modeling.meta_arch import runs_on_cores
+from ..modeling.meta_arch import has_static_shapes
 from ..modeling.structures import Detections, size_tensor
-from .cuda_graphs import GraphedCore
+from .cuda_graphs import CudaGraphs
 from .folding import fold
 from .fusion import CudnnConv, OnednnConv, fuse
 
@@ -67,7 +67,7 @@ class Detector:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.padding: Any = getattr(model, "padding", None)
+        self.input_spec: Any = getattr(model, "input_spec", None)
         self.precision = "float32"
 
     def __call__(self, batch: list[Record]) -> Outputs:
@@ -76,7 +76,7 @@ class Detector:
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         """Begin a batch, and return the function that gives its outputs."""
         # Faster, but Detectron2's evaluator writes to keypoints, which that mode would forbid.
-        with torch.inference_mode(runs_on_cores(self.model)), torch.no_grad():
+        with torch.inference_mode(has_static_shapes(self.model)), torch.no_grad():
             outputs = self.model(batch)
         return lambda: outputs
 
@@ -86,27 +86,27 @@ class GraphDetector(Detector):
 
     def __init__(self, model: DeNet) -> None:
         super().__init__(model)
-        self._full = model, GraphedCore(model.detect, model.device)
-        self.core = self._full[1]
+        self._full = model, CudaGraphs(model.detect, model.device)
+        self.graphs = self._full[1]
         half = copy.deepcopy(model)
         to_half(half, torch.float16)
         if all(weights.isfinite().all() for weights in half.parameters()):
             self.model, self.precision = half, "float16"
-            self.core = GraphedCore(partial(_detect_or_overflow, half), model.device)
+            self.graphs = CudaGraphs(partial(_detect_or_overflow, half), model.device)
 
     @torch.no_grad()
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
         images: list[Tensor] = [inputs["image"] for inputs in batch]
-        pixels, image_sizes = self.padding.batch(images, pin=self.core.device.type == "cuda")
+        pixels, image_sizes = self.input_spec.batch(images, pin=self.graphs.device.type == "cuda")
         sizes = size_tensor(image_sizes, torch.device("cpu"))
-        wait = self.core.start(pixels, sizes)
+        wait = self.graphs.start(pixels, sizes)
 
         def outputs() -> Outputs:
             found = wait()
             if found.counts[0] == OVERFLOW:
                 logger.info("The model's values are too large for float16, so it runs in float32.")
-                (self.model, self.core), self.precision = self._full, "float32"
-                found = self.core.start(pixels, sizes)()
+                (self.model, self.graphs), self.precision = self._full, "float32"
+                found = self.graphs.start(pixels, sizes)()
             return found.to_outputs(batch, image_sizes)
 
         return outputs
@@ -115,5 +115,5 @@ class GraphDetector(Detector):
 def fast_detector(model: Any) -> Detector:
     """The fastest form of a PyTorch model on its device."""
     model = accelerate(model)
-    is_graphed = model.device.type == "cuda" and runs_on_cores(model)
+    is_graphed = model.device.type == "cuda" and has_static_shapes(model)
     return GraphDetector(model) if is_graphed else Detector(model)

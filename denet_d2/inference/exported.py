@@ -18,13 +18,13 @@ from ..checkpoint import ModelInfo
 from ..checkpoint.model_file import METADATA_KEY, parse_description, to_info
 from ..data.labels import Record
 from ..errors import UserError
-from ..modeling.structures import Detections, Padding
+from ..inputs import InputSpec
+from ..modeling.structures import Detections
 from .detectors import Detector, Outputs
 
 INPUTS, OUTPUTS = ("image", "size"), ("boxes", "scores", "classes", "count")
-STEP_KEY = "input_step"
 # Compiling for a shape takes as long as it saves on about 100 images, and a copy of the weights.
-FIRST_SHAPES, FREQUENT, MOST_COMPILED = 2, 100, 6
+FIRST_SHAPES, FREQUENT, MAX_COMPILED = 2, 100, 6
 Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
@@ -59,8 +59,8 @@ def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
 class _OpenvinoSession:
     """The first shapes and the frequent ones get their own graph. The rest share a slower one."""
 
-    def __init__(self, core: Any, model: Any) -> None:
-        self.core, self.model = core, model
+    def __init__(self, model: Any) -> None:
+        self.model = model
         self._requests: dict[tuple[int, ...] | None, Any] = {}
         self._seen: Counter[tuple[int, ...]] = Counter()
         self._lock = threading.Lock()  # threads would get each other's results from a request
@@ -68,14 +68,14 @@ class _OpenvinoSession:
     def _request_for(self, shape: tuple[int, ...]) -> Any:
         self._seen[shape] += 1
         pays = len(self._seen) <= FIRST_SHAPES or self._seen[shape] >= FREQUENT
-        has_room = len(self._requests) < MOST_COMPILED
+        has_room = len(self._requests) < MAX_COMPILED
         key = shape if shape in self._requests or (pays and has_room) else None
         if key not in self._requests:
             model = self.model.clone()
             if key:
                 model.reshape({INPUTS[0]: list(key)})
             threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-            compiled = self.core.compile_model(model, "CPU", threads)
+            compiled = openvino_core().compile_model(model, "CPU", threads)
             self._requests[key] = compiled.create_infer_request()
         return self._requests[key]
 
@@ -94,29 +94,29 @@ def _open_openvino(path: Path) -> tuple[Session, str | None, str]:
     precision = core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
     is_quantised = any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
     precision = "int8" if is_quantised else precision.replace("f", "float")
-    return _OpenvinoSession(core, model), description, precision
+    return _OpenvinoSession(model), description, precision
 
 
 RUNTIMES = {".onnx": _open_onnx, ".xml": _open_openvino}
 
 
-def to_inputs(image: Tensor, padding: Padding) -> dict[str, np.ndarray]:
+def to_inputs(image: Tensor, spec: InputSpec) -> dict[str, np.ndarray]:
     """The graph's inputs for one resized 3×H×W image."""
     # In numpy: after a copy, PyTorch's threads would spin on the cores that the runtime needs.
     pixels = image.permute(1, 2, 0).numpy()
     height, width, channels = pixels.shape
-    padded = np.zeros((*padding.shape([(height, width)]), channels), pixels.dtype)
+    padded = np.zeros((*spec.padded([(height, width)]), channels), pixels.dtype)
     padded[:height, :width] = pixels
     return dict(zip(INPUTS, (padded, np.array([width, height], np.float32)), strict=True))
 
 
 class ExportedDetector(Detector):
-    def __init__(self, session: Session, padding: Padding, precision: str) -> None:
+    def __init__(self, session: Session, spec: InputSpec, precision: str) -> None:
         super().__init__(None)
-        self.session, self.padding, self.precision = session, padding, precision
+        self.session, self.input_spec, self.precision = session, spec, precision
 
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
-        images = [self.session(to_inputs(inputs["image"], self.padding)) for inputs in batch]
+        images = [self.session(to_inputs(inputs["image"], self.input_spec)) for inputs in batch]
         found = Detections(*(torch.from_numpy(np.stack(p)) for p in zip(*images, strict=True)))
         sizes = [tuple(inputs["image"].shape[1:]) for inputs in batch]
         return lambda: found.to_outputs(batch, sizes)
@@ -137,6 +137,7 @@ def load_exported(path: Path) -> tuple[ExportedDetector, ModelInfo]:
         raise UserError(f"{path} was not written by `denet export`.")
 
     description = parse_description(text, path)
+    side = description["input_size"]
     # A graph without a step takes only its one square.
-    padding = Padding(0, description.get(STEP_KEY, description["input_size"]))
-    return ExportedDetector(session, padding, precision), to_info(description)
+    spec = InputSpec(side, side, step=description.get("input_step", side))
+    return ExportedDetector(session, spec, precision), to_info(description)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..modeling.backbone import DecoderStage
 from ..modeling.roi_heads.fc_head import FCHead, LowRankLinear
+from ..modeling.timm_backbone import TimmBackbone
 from . import winograd
 
 onednn = torch.ops.mkldnn
@@ -167,6 +168,8 @@ class FusedStage(nn.Module):
 def fuse(module: nn.Module, layer: type[CudnnConv | OnednnConv]) -> nn.Module:
     """Replace the layers of a folded model that `layer` can serve, in place."""
     kind: Any = type(module)
+    if kind is TimmBackbone:
+        return module  # its layers may read each other's weights
     if "stem" in getattr(module, "_out_features", ()):
         return module  # the first block would write over that output
     if kind in (BasicBlock, BottleneckBlock, BasicStem):

@@ -12,18 +12,18 @@ from PIL import Image
 from torch import nn
 
 from ..checkpoint import ModelInfo, load_detector, read_info
-from ..config import require_whole_detector
+from ..config.queries import require_standalone
 from ..data.depth import to_8_bits
 from ..data.images import read_image
 from ..data.labels import Record
 from ..data.loaders import inference_batch_size
 from ..data.mappers import InferenceMapper
 from ..errors import UserError, attempt, unwrap
+from ..pipeline import map_ahead
 from .detectors import Detector, fast_detector
 from .drawing import draw_detections
 from .exported import RUNTIMES, load_exported
 from .live import Live
-from .pipeline import map_ahead
 from .selection import Selection
 from .sources import SourceFile, find_files, images_in, is_url, read_frames
 
@@ -62,8 +62,8 @@ class Predictor:
             info.cfg.MODEL.DEVICE = str(device or info.cfg.MODEL.DEVICE)
             if info.cfg.MODEL.MASK_ON:  # masks are costly, so none is made only to be left out
                 heads = info.cfg.MODEL.ROI_HEADS
-                least = info.threshold if threshold is None else threshold
-                heads.SCORE_THRESH_TEST = max(heads.SCORE_THRESH_TEST, least)
+                minimum = info.threshold if threshold is None else threshold
+                heads.SCORE_THRESH_TEST = max(heads.SCORE_THRESH_TEST, minimum)
             detector = fast_detector(load_detector(info))
         self._adopt(detector, info, threshold)
         self.selection = Selection.by_names(self.classes, only, agnostic_nms)
@@ -76,10 +76,9 @@ class Predictor:
         return predictor
 
     def _adopt(self, detector: Detector, info: ModelInfo, threshold: float | None) -> None:
-        require_whole_detector(info.cfg)
-        self.detector, self.model = detector, detector.model
+        require_standalone(info.cfg)
+        self.info, self.detector, self.model = info, detector, detector.model
         self.classes, self.trained_on = info.classes, info.trained_on
-        self.default_threshold = info.threshold
         self.threshold = info.threshold if threshold is None else threshold
         self.mapper = InferenceMapper.from_config(info.cfg)
         self.batch_size = inference_batch_size(info.cfg)

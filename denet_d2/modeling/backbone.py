@@ -1,4 +1,4 @@
-"""A ResNet with DeNet's upsampling decoder."""
+"""DeNet's upsampling decoder, on any backbone."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, Backbone, build_resnet_backbone
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone, ResNet, build_resnet_backbone
 from fvcore.nn.weight_init import c2_msra_fill, c2_xavier_fill
 from torch import Tensor, nn
 
 from ..config import choose
 from ..errors import UserError
+from .timm_backbone import TimmBackbone
 
 
 def _projection(in_channels: int, out_channels: int) -> nn.Module:
@@ -110,8 +111,19 @@ class DeNetBackbone(Backbone):
 
 @BACKBONE_REGISTRY.register()
 def build_denet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DeNetBackbone:
-    decoder = cfg.MODEL.DENET.DECODER
-    cfg = cfg.clone()
-    cfg.defrost()
-    cfg.MODEL.RESNETS.OUT_FEATURES = ["res2", "res3", "res4", "res5"]
-    return DeNetBackbone(build_resnet_backbone(cfg, input_shape), decoder.CHANNELS, decoder.SKIP)
+    """DeNet's decoder on MODEL.DENET.BACKBONE, or else on Detectron2's ResNet."""
+    if name := cfg.MODEL.DENET.BACKBONE:
+        bottom_up = TimmBackbone(name, cfg.MODEL.BACKBONE.FREEZE_AT)
+    else:
+        cfg = cfg.clone()
+        cfg.MODEL.RESNETS["OUT_FEATURES"] = ["res2", "res3", "res4", "res5"]
+        bottom_up = build_resnet_backbone(cfg, input_shape)
+    return DeNetBackbone(bottom_up, cfg.MODEL.DENET.DECODER.CHANNELS, cfg.MODEL.DENET.DECODER.SKIP)
+
+
+def find_pretrained(model: nn.Module) -> tuple[str, Backbone | None]:
+    """The part of a model that ImageNet weights are for, and the prefix of its tensors' names."""
+    for name, module in model.named_modules():
+        if isinstance(module, ResNet | TimmBackbone):
+            return f"{name}." if name else "", module
+    return "", None

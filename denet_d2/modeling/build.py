@@ -5,19 +5,23 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import FrozenBatchNorm2d
-from detectron2.modeling import ResNet, build_model
+from detectron2.modeling import build_model
 from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
 from detectron2.modeling.proposal_generator import StandardRPNHead
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.modeling.roi_heads.keypoint_head import KRCNNConvDeconvUpsampleHead
 from torch import Tensor, nn
 
+from ..config import Family
 from ..devices import check_device
 from ..errors import UserError
 
 
 def build_detector(cfg: CfgNode) -> Any:
+    """Detectron2's `build_model`, in channels last and safe in half precision."""
     check_device(cfg.MODEL.DEVICE)
+    if cfg.MODEL.DENET.BACKBONE and not Family(cfg).decoder:
+        raise UserError("A timm backbone needs DeNet's decoder, as in the model denet18_plus.")
     try:
         model = build_model(cfg).to(memory_format=torch.channels_last)
     except KeyError as error:
@@ -48,11 +52,3 @@ def _outputs_finite(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     if not module.training:
         return outputs
     return tuple([level.nan_to_num().clamp(-1e4, 1e4) for level in part] for part in outputs)
-
-
-def find_resnet(model: nn.Module) -> tuple[str, ResNet | None]:
-    """The model's ResNet and the prefix of its tensors' names."""
-    for name, module in model.named_modules():
-        if isinstance(module, ResNet):
-            return f"{name}." if name else "", module
-    return "", None

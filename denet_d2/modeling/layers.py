@@ -37,6 +37,7 @@ def feature_with_stride(shapes: dict[str, ShapeSpec], stride: int) -> str:
     if not names:
         strides = {name: shape.stride for name, shape in shapes.items()}
         raise UserError(
-            f"MODEL.DENET.STRIDE or CONTEXT_STRIDES is {stride}, but the backbone has {strides}."
+            f"MODEL.DENET.STRIDE or CONTEXT_STRIDES is {stride}, but the backbone has {strides}. "
+            "For stride 4, take a config such as denet18_plus_fine."
         )
     return names[-1]

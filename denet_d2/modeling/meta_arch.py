@@ -1,4 +1,4 @@
-"""The whole detector, which chains the batched cores of its parts."""
+"""The whole detector, which chains its parts on padded batches."""
 
 from typing import Any, TypeGuard
 
@@ -9,9 +9,10 @@ from detectron2.structures import ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
+from ..inputs import ImageSizes, InputSpec
 from .proposals import CornerProposalGenerator
 from .roi_heads import SparseROIHeads
-from .structures import Detections, ImageSizes, Padding, Targets, size_tensor
+from .structures import Detections, Targets, size_tensor
 
 Inputs = list[dict[str, Any]]
 
@@ -31,7 +32,7 @@ class DeNet(GeneralizedRCNN):
         super().__init__(**parts)
         self.input_size, self.pad_to_square = input_size, pad_to_square
         self.compute_dtype = torch.float32  # that of the weights
-        self.has_cores = (
+        self.static_shapes = (
             isinstance(self.proposal_generator, CornerProposalGenerator)
             and isinstance(self.roi_heads, SparseROIHeads)
             and self.roi_heads.boxes_only
@@ -39,24 +40,20 @@ class DeNet(GeneralizedRCNN):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        return {
-            **super().from_config(cfg),
-            "input_size": min(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
-            "pad_to_square": cfg.TEST.PAD_TO_SQUARE,
-        }
+        spec = InputSpec.from_config(cfg)
+        sizing = {"input_size": spec.side, "pad_to_square": spec.pad_to_square}
+        return super().from_config(cfg) | sizing
 
     @property
-    def _takes_squares(self) -> bool:
+    def input_spec(self) -> InputSpec:
+        """How the model pads, on its present device and in its present mode."""
         # On a GPU, each shape would need a graph, and would split the batches.
-        return self.pad_to_square or self.device.type != "cpu"
-
-    @property
-    def padding(self) -> Padding:
-        least = self.input_size if self._takes_squares and not self.training else 0
-        return Padding(least, self.backbone.size_divisibility or 1)
+        square = (self.pad_to_square or self.device.type != "cpu") and not self.training
+        size, step = self.input_size, self.backbone.size_divisibility or 1
+        return InputSpec(size, size, self.input_format, pad_to_square=square, step=step)
 
     def forward(self, batched_inputs: Inputs) -> Any:
-        if not (self.training and self.has_cores):
+        if not (self.training and self.static_shapes):
             return super().forward(batched_inputs)
         images = self.preprocess_image(batched_inputs)
         sizes = size_tensor(images.image_sizes, self.device)
@@ -73,10 +70,11 @@ class DeNet(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
-        shapes = {self.padding.shape([x["image"].shape[1:]]) for x in batched_inputs}
-        if len(shapes) > 1 and not self._takes_squares and detected_instances is None:
+        spec = self.input_spec
+        shapes = {spec.padded([x["image"].shape[1:]]) for x in batched_inputs}
+        if len(shapes) > 1 and not spec.pad_to_square and detected_instances is None:
             return [self.inference([x], None, do_postprocess)[0] for x in batched_inputs]
-        if detected_instances is not None or not self.has_cores:
+        if detected_instances is not None or not self.static_shapes:
             return super().inference(batched_inputs, detected_instances, do_postprocess)
         assert not self.training
         pixels, image_sizes = self._upload(batched_inputs)
@@ -105,10 +103,10 @@ class DeNet(GeneralizedRCNN):
 
     def _upload(self, batched_inputs: Inputs) -> tuple[Tensor, ImageSizes]:
         images = [x["image"] for x in batched_inputs]
-        pixels, image_sizes = self.padding.batch(images, pin=self.device.type == "cuda")
+        pixels, image_sizes = self.input_spec.batch(images, pin=self.device.type == "cuda")
         return pixels.to(self.device, non_blocking=True), image_sizes
 
 
-def runs_on_cores(model: object) -> TypeGuard[DeNet]:
+def has_static_shapes(model: object) -> TypeGuard[DeNet]:
     """Whether a model has static shapes from pixels to boxes, as graphs and export need."""
-    return isinstance(model, DeNet) and model.has_cores
+    return isinstance(model, DeNet) and model.static_shapes

@@ -4,7 +4,6 @@ B: images. G: ground-truth boxes. K: RoIs. D: detections. Boxes are x0, y0, x1, 
 the network's input. In every structure, the real entries of an image come first.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,43 +13,14 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..inputs import ImageSizes
 from .boxes import clip, on_edges
-
-ImageSizes = Sequence[tuple[int, int]]
 
 
 def size_tensor(image_sizes: ImageSizes, device: torch.device) -> Tensor:
     """B×2 width and height, from Detectron2's (height, width) pairs."""
     sizes = torch.tensor([(width, height) for height, width in image_sizes], dtype=torch.float32)
     return sizes.to(device, non_blocking=True)
-
-
-class Padding(NamedTuple):
-    """A black border at the right and bottom, to sides of at least `least` that `step` divides."""
-
-    least: int
-    step: int
-
-    def shape(self, image_sizes: ImageSizes) -> tuple[int, int]:
-        height, width = (
-            math.ceil(max(self.least, *sides) / self.step) * self.step
-            for sides in zip(*image_sizes, strict=True)
-        )
-        return height, width
-
-    def batch(self, images: list[Tensor], pin: bool = False) -> tuple[Tensor, ImageSizes]:
-        """One channels-last batch, and the size of each image in it."""
-        image_sizes = [(image.shape[1], image.shape[2]) for image in images]
-        first = images[0]
-        batch = torch.zeros(
-            (len(images), *self.shape(image_sizes), len(first)),
-            dtype=first.dtype,
-            device=first.device,
-            pin_memory=pin and first.is_cpu,
-        ).permute(0, 3, 1, 2)
-        for slot, image in zip(batch, images, strict=True):
-            slot[:, : image.shape[1], : image.shape[2]] = image
-        return batch, image_sizes
 
 
 def _pad(rows: list[Tensor], value: float, device: torch.device) -> Tensor:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..benchmark import peers, subjects
-from ..benchmark.measures import peak_megabytes, times_in_turns
 from ..checkpoint import ModelInfo, load_detector, read_info
-from ..config import default_config, finds_objects_alone
+from ..config import Family, default_config
 from ..devices import check_device
 from ..errors import UserError
 from ..inference import Predictor
 from ..inference.exported import RUNTIMES
+from ..timing import peers, subjects
+from ..timing.measures import peak_megabytes, times_in_turns
 from .plan import base_config, is_model_file
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.S
     info = read_info(name) if trained else ModelInfo(base_config(name), [])
     info.cfg.MODEL.DEVICE = device
     model = load_detector(info).eval() if trained else subjects.untrained(info)
-    if not finds_objects_alone(info.cfg):
+    if not Family(info.cfg).standalone:
         return [subjects.on_stored_proposals(name, info.cfg, model)]
     return subjects.ours(name, Predictor.from_model(model, info), model, seconds)
 
@@ -86,12 +86,6 @@ def _time(
     return tables
 
 
-def _add_ratios(key: str, rows: list[Row], reference: list[Row]) -> None:
-    rates = {row["batch"]: row["images_per_s"] for row in reference}
-    for row in rows:
-        row[key] = row["images_per_s"] / rates[row["batch"]] if row["batch"] in rates else None
-
-
 @torch.no_grad()
 def benchmark(
     models: Sequence[str] = (),
@@ -104,20 +98,19 @@ def benchmark(
     if min(batches, default=1) < 1:
         raise UserError("--batch must be at least 1.")
     device = device or default_config().MODEL.DEVICE
-    place, references = check_device(device), {}
+    place = check_device(device)
     torch.backends.cudnn.benchmark = True
     logger.info("Preparing the models.")
     timed = [s for name in models or DEFAULT_MODELS for s in _our_subjects(name, device, seconds)]
-    with peers.fresh_process() as process:
-        if with_peers:
-            references["speedup"] = len(timed)
-            sizes = dict.fromkeys([subjects.USUAL_SIZE, *(subject.size for subject in timed)])
-            timed += [peers.tuned(name, size, device) for name in peers.NAMES for size in sizes]
-        if with_peers and place.type == "cpu":
-            references["against_installed"] = len(timed)
-            timed += peers.as_installed(peers.NAMES[0], subjects.USUAL_SIZE, process)
-        tables = _time(timed, batches, place, seconds)
+    reference = len(timed)
+    if with_peers:
+        sizes = dict.fromkeys([subjects.USUAL_SIZE, *(subject.size for subject in timed)])
+        timed += [peers.tuned(name, size, device) for name in peers.NAMES for size in sizes]
+    tables = _time(timed, batches, place, seconds)
     rows = [row for table in tables for row in table]
-    for key, index in references.items():
-        _add_ratios(key, rows, tables[index])
+    if with_peers:
+        rates = {row["batch"]: row["images_per_s"] for row in tables[reference]}
+        for row in rows:
+            rate = rates.get(row["batch"])
+            row["speedup"] = rate and row["images_per_s"] / rate
     return rows

@@ -4,13 +4,12 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..config import require_whole_detector
+from ..config.queries import require_standalone
 from ..data import Dataset, load_dataset, read_image
 from ..data.splits import split_to_score, training_and_validation
 from ..errors import UserError
@@ -21,7 +20,8 @@ from ..reports.plots import line_chart
 from ..reports.results import Results, results_folder
 from .evaluation import evaluate
 from .options import TrainingOptions
-from .plan import base_config, settle
+from .plan import base_config, complete_options
+from .results import UniqueStems
 from .run_record import RunRecord
 
 TIMED_IMAGES = 30
@@ -31,7 +31,7 @@ COLUMNS = ("model", "minutes", "epochs", "AP", "AP50", "AP75", "ms per image")
 def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
     """The options for NAME, or NAME:MINUTES."""
     model, _, minutes = spec.partition(":")
-    require_whole_detector(base_config(model))  # a mistake must not wait for the models before it
+    require_standalone(base_config(model))  # a mistake must not wait for the models before it
     if not minutes and shared.epochs:
         return replace(shared, model=model)
     try:
@@ -41,11 +41,13 @@ def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
     return replace(shared, model=model, minutes=length, epochs=None)
 
 
-def settle_for_all(shared: TrainingOptions, dataset: Dataset, split: str | None) -> TrainingOptions:
+def complete_for_all(
+    shared: TrainingOptions, dataset: Dataset, split: str | None
+) -> TrainingOptions:
     """The options of several runs that will be scored on `split`."""
     split_to_score(dataset, split)  # a wrong name must not wait for the training
     training, _ = training_and_validation(dataset, shared.train_split, shared.val_split)
-    return settle(shared, training)
+    return complete_options(shared, training)
 
 
 def check_reusable(folder: Path, options: TrainingOptions, dataset: Dataset) -> None:
@@ -87,14 +89,11 @@ def compare(
     """A row for each model. Finished runs in `out` are reused."""
     files = results_folder(out, "compare", "comparison", "inference_time.svg", "training_time.svg")
     dataset = load_dataset(data)
-    shared = settle_for_all(shared, dataset, split)
+    shared = complete_for_all(shared, dataset, split)
     entries = {spec: _entry(spec, shared) for spec in specs}
-    folders, taken = {}, Counter[str]()
+    unique = UniqueStems()
+    folders = {spec: out / unique(Path(spec).name.replace(":", "-")) for spec in entries}
     for spec, options in entries.items():
-        name = Path(spec).name.replace(":", "-")
-        taken[name.casefold()] += 1
-        number = taken[name.casefold()]
-        folders[spec] = out / (name if number == 1 else f"{name} ({number})")
         check_reusable(folders[spec], options, dataset)
     rows, curves = [], {}
     for spec, options in entries.items():

@@ -34,9 +34,8 @@ def demo(
     if data is None:
         data, options = out / "shapes", TrainingOptions(size=192, minutes=minutes or 1.5)
         write_shapes(data, {"train": 400, "val": 40, "test": 60})
-    dataset = load_dataset(data)
-    train(data, out, options, resume=True, hooks=hooks, dataset=dataset)
-    predictor = Predictor(out)
+    train(data, out, options, resume=True, hooks=hooks)
+    predictor, dataset = Predictor(out), load_dataset(data)
     _, records = split_to_score(dataset, None, predictor.trained_on)
     images = [Path(record["file_name"]) for record in records[:PICTURES]]
     files = [SourceFile(path, Path(path.name)) for path in images]

@@ -4,14 +4,14 @@ import logging
 from typing import Any
 
 import torch
-from detectron2.structures import Instances
 
 from ..data import Dataset
 from ..data.datasets import same_classes
 from ..data.fingerprints import were_trained_on
+from ..data.labels import Record
 from ..data.splits import split_to_score
-from ..errors import UserError, unwrap
-from ..evaluation.scoring import score
+from ..errors import UserError
+from ..evaluation.scoring import score_model
 from ..inference import Predictor
 
 logger = logging.getLogger(__name__)
@@ -35,11 +35,6 @@ def match_classes(model_classes: list[str], data_classes: list[str]) -> list[int
     return indices
 
 
-def _renumber(found: Instances, indices: torch.Tensor) -> Instances:
-    found.pred_classes = indices[found.pred_classes]
-    return found[found.pred_classes >= 0]
-
-
 def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -> dict[str, Any]:
     """COCO's metrics as plain values, for a predictor of threshold 0.
 
@@ -49,9 +44,14 @@ def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -
     split, records = split_to_score(dataset, split, predictor.trained_on)
     indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
     logger.info(f"Scoring {split}: {len(records)} images.")
-    results = predictor.stream(record["file_name"] for record in records)
-    detections = (_renumber(unwrap(found), indices) for found in results)
-    scores = score(records, detections, dataset.classes)
+
+    def detect(batch: list[Record]) -> list[Record]:
+        results = [output["instances"].to("cpu") for output in predictor.detector(batch)]
+        for found in results:
+            found.pred_classes = indices[found.pred_classes]
+        return [{"instances": found[found.pred_classes >= 0]} for found in results]
+
+    scores = score_model(detect, predictor.info.cfg, records, dataset.classes)
     return {
         "split": split,
         "images": len(records),

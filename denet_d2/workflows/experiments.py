@@ -9,14 +9,15 @@ from detectron2.evaluation import inference_on_dataset
 
 from ..checkpoint import ModelInfo, load_detector, read_info, save_model
 from ..checkpoint.model_file import find_model
+from ..config import Family
 from ..data import Dataset, load_dataset
-from ..data.loaders import build_test_loader
+from ..data.loaders import InferenceBatches
 from ..data.splits import split_to_score
 from ..errors import UserError
 from ..evaluation.coverage import IOU_THRESHOLDS, CoverageEvaluator
 from ..inference import Predictor
 from ..reports.results import Results, results_folder
-from .comparison import check_reusable, measure, settle_for_all, train_apart
+from .comparison import check_reusable, complete_for_all, measure, train_apart
 from .evaluation import evaluate
 from .options import TrainingOptions
 
@@ -30,7 +31,7 @@ RANKS = (256, 128, 64)
 def _with_rois(model: Path, count: int) -> ModelInfo:
     info = replace(read_info(model), threshold=0)
     settings = info.cfg.MODEL
-    if settings.META_ARCHITECTURE == "RetinaNet":
+    if Family(info.cfg).one_stage:
         raise UserError(f"{model} is a RetinaNet, which has no RoIs.")
     if count < 1:
         raise UserError("--rois must be at least 1.")
@@ -49,7 +50,7 @@ def _coverage(
     """At each of `IOU_THRESHOLDS`."""
     _, records = split_to_score(dataset, split, info.trained_on)
     evaluator = CoverageEvaluator(predictor.model, records, info.cfg.MODEL.DENET.SEARCH.MAX_BOXES)
-    loader = build_test_loader(info.cfg, records)
+    loader = InferenceBatches(info.cfg, records)
     (shares,) = inference_on_dataset(predictor.model, loader, evaluator).values()
     return list(shares.values())
 
@@ -109,7 +110,7 @@ def vary_losses(
     """Table 4. Finished runs in `out` are reused."""
     files = results_folder(out, "experiment losses", "losses", "losses.svg")
     cases, dataset, rows = list(map(_loss_weights, triples)), load_dataset(data), []
-    shared = settle_for_all(shared, dataset, split)
+    shared = complete_for_all(shared, dataset, split)
     runs = []
     for weights in cases:
         names = [f"{weight:g}" for weight in weights]
@@ -136,7 +137,7 @@ def truncate(
     """Writes a model file for each rank, and scores it beside the full model."""
     info, files = read_info(model), {"full": find_model(model)}
     head = info.cfg.MODEL.DENET.HEAD
-    if info.cfg.MODEL.ROI_HEADS.NAME != "SparseROIHeads" or head.SVD_RANK:
+    if not Family(info.cfg).sparse or head.SVD_RANK:
         raise UserError(f"{model} has no sparse head of full rank to compress.")
     if min(ranks) < 1:
         raise UserError("--rank must be at least 1.")

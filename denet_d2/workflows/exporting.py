@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -21,15 +22,15 @@ from ..export.onnx_graph import to_onnx
 from ..export.openvino_graph import save_openvino, winograd_pays
 from ..files import OutputFolder
 from ..inference import Predictor
-from ..inference.exported import STEP_KEY, import_extra, to_inputs
-from ..modeling.meta_arch import runs_on_cores
-from ..modeling.structures import Padding
+from ..inference.exported import import_extra, to_inputs
+from ..inputs import InputSpec
+from ..modeling.meta_arch import has_static_shapes
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 20
-LEAST_AGREEMENT = 0.9
+MIN_AGREEMENT = 0.9
 
 
 def _images(data: Path) -> list[list[str]]:
@@ -89,40 +90,31 @@ def export(
     info.cfg.MODEL.DEVICE = "cpu"
     info.cfg.TEST.PAD_TO_SQUARE |= square
     model = load_detector(info).eval()
-    if not runs_on_cores(model):
+    if not has_static_shapes(model):
         raise UserError(
             "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
             "static shapes."
         )
     original = Predictor.from_model(model, info)
-    side = info.cfg.INPUT.MAX_SIZE_TEST
-    if side != model.input_size or side % (model.backbone.size_divisibility or 1):
+    spec, step = InputSpec.from_config(info.cfg), model.input_spec.step
+    if (side := spec.max_size) != spec.side or side % step:
         raise UserError(
             "An exported model's input fits one square: INPUT.MAX_SIZE_TEST must be a multiple of "
             "32, and INPUT.MIN_SIZE_TEST no less."
         )
 
-    step = model.padding.least or model.padding.step
+    spec = replace(spec, step=side if spec.pad_to_square else step)
     photos: list[str] = []
     calibration = []
     if int8_data:
         training, photos = _images(int8_data)
         resized = map(original.mapper.prepare, training[:CALIBRATION_IMAGES])
-        calibration = [to_inputs(inputs["image"], Padding(0, step)) for inputs in resized]
+        calibration = [to_inputs(inputs["image"], spec) for inputs in resized]
     if check_data:
         _, photos = _images(check_data)
 
-    preprocessing: dict[str, Any] = {
-        "input_size": side,
-        STEP_KEY: step,
-        "channel_order": info.cfg.INPUT.FORMAT,
-        "preprocessing": "Resize the long side to input_size; add black at the right and bottom, "
-        f"up to multiples of {STEP_KEY}.",
-    }
-    if info.cfg.INPUT.VALUE_RANGE:
-        preprocessing["value_range"] = info.cfg.INPUT.VALUE_RANGE
-    graph = to_onnx(model, side, step)
-    graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(describe(info) | preprocessing))
+    graph = to_onnx(model, side, spec.step)
+    graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(describe(info) | spec.describe()))
     with folder.staging() as scratch:
         draft = scratch / out.name
         if suffix == ".onnx":
@@ -145,7 +137,7 @@ def _check(original: Predictor, path: Path, photos: list[str]) -> None:
     inputs = []
     for picture, (height, width) in zip(cycle(pictures), crops):
         image = original.mapper.prepare(picture)["image"]
-        inputs.append(to_inputs(image[:, :height, :width], exported.detector.padding))
+        inputs.append(to_inputs(image[:, :height, :width], exported.detector.input_spec))
     shared = stage_agreement(original.model, path, inputs, limits)
     if photos:
         threshold, original.threshold = original.threshold, 0
@@ -155,8 +147,6 @@ def _check(original: Predictor, path: Path, photos: list[str]) -> None:
     finding = "Agreement with the original: " + ", ".join(
         f"{name.replace('_', ' ')} {share:.0%}" for name, share in shares.items()
     )
-    if min(shares.values()) < LEAST_AGREEMENT:
-        raise UserError(
-            f"{finding}. Under {LEAST_AGREEMENT:.0%} is too few, so nothing is written."
-        )
+    if min(shares.values()) < MIN_AGREEMENT:
+        raise UserError(f"{finding}. Under {MIN_AGREEMENT:.0%} is too few, so nothing is written.")
     logger.info(f"{finding}.")

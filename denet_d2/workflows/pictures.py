@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import UserError, unwrap
 from ..files import OutputFolder
 from ..inference import Predictor
-from ..inference.pipeline import map_ahead
 from ..inference.sources import SourceFile
 from ..inference.video import import_av
+from ..pipeline import map_ahead
 from ..reports.video import video_writer
 from .results import Result, Results, UniqueStems
 

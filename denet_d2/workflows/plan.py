@@ -13,15 +13,15 @@ from ..checkpoint.model_file import is_safetensors, read_description
 from ..config import (
     class_count_node,
     default_config,
-    given_keys,
     load_config,
     named_configs,
     override,
-    require_whole_detector,
     set_input_size,
     training_size,
-    warn_of_unused_keys,
 )
+from ..config.loading import given_keys
+from ..config.queries import require_standalone
+from ..config.stock_keys import warn_of_unused_keys
 from ..data.datasets.summary import class_share_under, small_share
 from ..data.labels import Record
 from ..data.mirroring import one_sided_classes
@@ -38,7 +38,7 @@ MANY_SMALL = 0.25
 COARSE_PIXELS = 24
 MANY_IMAGES = 2000
 # A small dataset gets more epochs, so that it makes about this many steps.
-LEAST_STEPS, MOST_EPOCHS = 1500, 150
+MIN_STEPS, MAX_EPOCHS = 1500, 150
 FINE_TUNING_EPOCHS = 36
 # The data and the folder are arguments, and validation is not an evaluation of DATASETS.TEST.
 TRAIN_NET_KEYS = ("DATASETS.", "OUTPUT_DIR", "TEST.AUG.", "TEST.EXPECTED_RESULTS", "TEST.COVERAGE")
@@ -71,7 +71,7 @@ def default_size(training: list[Record], device: str | None = None) -> int:
     return next((size for size in sizes if small_share(training, size) <= FEW_SMALL), sizes[-1])
 
 
-def settle(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
+def complete_options(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
     """Choose the model and the input size, which must stay the same if the run is resumed."""
     given = options.settings()
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
@@ -101,27 +101,33 @@ def _choose_mirroring(cfg: CfgNode, options: TrainingOptions, classes: list[str]
         logger.info("Images are mirrored at random. If sides matter, add INPUT.RANDOM_FLIP none.")
 
 
-def _suit_object_sizes(cfg: CfgNode, options: TrainingOptions, training: list[Record]) -> None:
+def pick_config(options: TrainingOptions, training: list[Record]) -> str:
+    """The model of complete options, or its fine variant if it has one and that suits the data."""
     assert options.model and options.size
-    many_are_small = small_share(training, options.size) > MANY_SMALL
-    keys, model = options.overrides[::2], cfg.MODEL
-    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or "MODEL.MASK_ON" in keys)
+    keys, fine = options.overrides[::2], f"{options.model}_fine"
+    if fine not in named_configs() or any(key.startswith("MODEL.DENET.DECODER") for key in keys):
+        return options.model
+    if "MODEL.DENET.STRIDE" in keys:
+        return fine if options.settings().MODEL.DENET.STRIDE == 4 else options.model
+    share = class_share_under(COARSE_PIXELS, training, options.size)
+    return fine if max(share, small_share(training, options.size)) > MANY_SMALL else options.model
+
+
+def _choose_recipe(cfg: CfgNode, options: TrainingOptions, training: list[Record]) -> None:
+    """Mosaics, batch and length, for a model that comes with no YAML file of the user's."""
+    given, model, solver, images = options.settings().MODEL, cfg.MODEL, cfg.SOLVER, len(training)
+    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or given.MASK_ON)
     # The paper's models keep the paper's augmentation.
     takes_mosaics = boxes_only and cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow"
+    many_are_small = small_share(training, training_size(cfg)) > MANY_SMALL
     cfg.INPUT.AUGMENT.MOSAIC = 0.5 if many_are_small and takes_mosaics else 0.0
-    # An override of the decoder or the stride would not fit the rest of the fine variant.
-    own_decoder = any("DENET" in key and ("DECODER" in key or "STRIDE" in key) for key in keys)
-    is_plus = options.model in named_configs() and "_plus" in options.model
-    if own_decoder or not is_plus:
-        return
-    if many_are_small or class_share_under(COARSE_PIXELS, training, options.size) > MANY_SMALL:
-        logger.info("Many objects are small, so corners are found at stride 4.")
-        denet, head = model.DENET, model.DENET.HEAD
-        denet.STRIDE, denet.SEARCH.MAX_CORNERS = 4, 128
-        denet.DECODER.CHANNELS = (*denet.DECODER.CHANNELS, 64)
-        head.CONTEXT_STRIDES, head.SCENE, head.GRID = (8, 16), True, "OffsetGrid"
-        if len(training) < MANY_IMAGES:  # a wider head learns no more from so few, and is slower
-            head.FC_DIMS = (256, 512)
+    cfg.INPUT.VALUE_RANGE = ()  # a model that is fine-tuned may get another camera's images
+    batch = 32 if images >= MANY_IMAGES and given.DEVICE != "cpu" else 8
+    solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
+    enough = min(math.ceil(MIN_STEPS * solver.IMS_PER_BATCH / images), MAX_EPOCHS)
+    usual = solver.EPOCHS if options.model in named_configs() else FINE_TUNING_EPOCHS
+    solver.EPOCHS = float(max(usual, enough))
+    solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
 
 
 def plan(
@@ -131,37 +137,36 @@ def plan(
     out: Path,
     began_with: tuple[CfgNode, TrainingOptions] | None = None,
 ) -> CfgNode:
-    """The config for settled options. Overrides, and a config file's schedule, win.
+    """The config for complete options. Overrides, and a config file's schedule, win.
 
     A resumed run `began_with` a config and options. It keeps the config, but rereads a YAML file.
     """
     assert options.model and options.size
-    is_named, is_yaml = options.model in named_configs(), _is_config_file(options.model)
-    overrides = options.overrides
+    name, overrides, is_yaml = options.model, options.overrides, _is_config_file(options.model)
     if began_with and not is_yaml:
         cfg, overrides = began_with[0].clone(), options.overrides_since(began_with[1])
         cfg.MODEL.DEVICE = default_config().MODEL.DEVICE
     else:
-        cfg = base_config(options.model)
+        if (name := pick_config(options, training)) != options.model:
+            logger.info(
+                f"{name} takes the place of {options.model}: at stride 4, it finds small objects."
+            )
+        cfg = base_config(name)
         # Testing follows the size of training, however that is given.
         sized = "INPUT.MIN_SIZE_TRAIN" in overrides
         set_input_size(cfg, max(options.settings().INPUT.MIN_SIZE_TRAIN) if sized else options.size)
         _choose_mirroring(cfg, options, classes)
         if not is_yaml:
-            _suit_object_sizes(cfg, options, training)
-            cfg.INPUT.VALUE_RANGE = ()  # a model that is fine-tuned may get another camera's images
-            solver, images = cfg.SOLVER, len(training)
-            batch = 32 if images >= MANY_IMAGES and options.settings().MODEL.DEVICE != "cpu" else 8
-            solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
-            enough = min(math.ceil(LEAST_STEPS * solver.IMS_PER_BATCH / images), MOST_EPOCHS)
-            solver.EPOCHS = float(max(solver.EPOCHS if is_named else FINE_TUNING_EPOCHS, enough))
-            solver.MAX_ITER, solver.STEPS, solver.IMS_PER_PASS = 0, (), 0
-    require_whole_detector(cfg)
+            _choose_recipe(cfg, options, training)
+    require_standalone(cfg)
     solver = cfg.SOLVER
     if options.epochs:
         solver.EPOCHS, solver.MAX_ITER = float(options.epochs), 0
     class_count_node(cfg).NUM_CLASSES = len(classes)
+    backbone = cfg.MODEL.DENET.BACKBONE
     override(cfg, overrides)
+    if is_model_file(name) and backbone != cfg.MODEL.DENET.BACKBONE:
+        raise UserError(f"{name} is trained with its own backbone. Leave --backbone out.")
     if refused := [key for key in overrides[::2] if key.startswith(TRAIN_NET_KEYS)]:
         raise UserError(f"{refused[0]} would have no effect: only train_net.py follows it.")
     warn_of_unused_keys(cfg, overrides[::2])
@@ -172,5 +177,5 @@ def plan(
         length = f"{solver.MAX_ITER} steps"
     if mosaics := cfg.INPUT.AUGMENT.MOSAIC:
         logger.info(f"{mosaics:.0%} of the samples are mosaics of four images.")
-    logger.info(f"Model {options.model} at {training_size(cfg)} px, for {length}.")
+    logger.info(f"Model {name} at {training_size(cfg)} px, for {length}.")
     return cfg

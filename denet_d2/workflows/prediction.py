@@ -67,7 +67,7 @@ def predict(
     predictor = Predictor(
         model, device, 0 if coco else threshold, only=only, agnostic_nms=agnostic_nms
     )
-    threshold = predictor.default_threshold if threshold is None else threshold
+    threshold = predictor.info.threshold if threshold is None else threshold
 
     results = detect(predictor, files, threshold)
     if out is not None:

@@ -12,8 +12,8 @@ from ..data.label_formats import FORMATS, LabelledImage
 from ..errors import UserError, unwrap
 from ..files import LEDGER, OutputFolder
 from ..inference import Predictor
-from ..inference.pipeline import map_ahead
 from ..inference.sources import SourceFile
+from ..pipeline import map_ahead
 from .result_files import ROWS_FILE
 from .results import Result, Results, UniqueStems
 

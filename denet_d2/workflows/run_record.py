@@ -15,7 +15,7 @@ from ..data.splits import training_and_validation
 from ..errors import UserError
 from ..files import write_atomically
 from .options import TrainingOptions
-from .plan import base_config, settle
+from .plan import base_config, complete_options, pick_config
 
 RUN_FILE = "denet_run.json"
 Splits = tuple[list[Record], list[Record]]
@@ -44,8 +44,8 @@ class RunRecord:
             weights = base_config(options.model).MODEL.WEIGHTS
         inherited = training_images_of(weights)
         training, validation = cls(options, "", inherited).splits(dataset)
-        options = settle(options, training)
-        cfg = base_config(str(options.model))
+        options = complete_options(options, training)
+        cfg = base_config(pick_config(options, training))
         cfg.MODEL.DEVICE = ""
         files = fingerprints([{"file_name": weights}]) if Path(weights).is_file() else []
         sources = data_digest(training + validation), dataset.classes, cfg.dump(), files

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from detectron2.engine import HookBase
 from detectron2.utils import comm
-from detectron2.utils.events import JSONWriter
+from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 
 from ..checkpoint import MODEL_FILE, CheckpointStore, read_info
-from ..checkpoint.store import CONFIG_FILE
 from ..config import training_size
 from ..data import Dataset, load_dataset
 from ..data.datasets import register_split, summarize
 from ..data.fingerprints import were_trained_on
-from ..engine import SaveCheckpoints, StopOnSignal, TimeLimit, Trainer, WriteMetrics
+from ..engine import Trainer
+from ..engine.hooks import Evaluate
+from ..engine.schedule import TimeLimit
 from ..errors import UserError
 from ..evaluation.scoring import Scores
 from ..files import OutputFolder
@@ -38,7 +39,7 @@ def _protect_other_files(data: Path, out: Path) -> None:
         raise UserError(f"--out {out} is the dataset's own folder. Give another one.")
     is_a_run = RunRecord.load(out) is not None
     files = OutputFolder(out, "train", recognise=lambda _: is_a_run)
-    files.check(RUN_FILE, CONFIG_FILE, METRICS_FILE, REPORT_FILE)
+    files.check(RUN_FILE, METRICS_FILE, REPORT_FILE)
 
 
 def _load_in_turn(data: Path, legacy: bool) -> Dataset:
@@ -48,6 +49,32 @@ def _load_in_turn(data: Path, legacy: bool) -> Dataset:
     return first or load_dataset(data, legacy=legacy)
 
 
+class _Report(HookBase):
+    """Writes the report, and deletes the checkpoints that a finished run does not need."""
+
+    def __init__(self, record: RunRecord, validator: KeepBestModel, title: str) -> None:
+        self.record, self.validator, self.title = record, validator, title
+
+    def after_train(self) -> None:
+        trainer, out, options = self.trainer, self.trainer.store.folder, self.record.options
+        if self.validator.best is None:
+            raise UserError(
+                f"--minutes {options.minutes:g} leaves no time to train: getting ready took "
+                f"{trainer.seconds:.0f} s, and finishing takes some more."
+            )
+        facts = {
+            "Model": Path(str(options.model)).name,
+            "Input": f"{training_size(trainer.cfg)} px",
+            "Training images": f"{trainer.epoch_images:,}",
+            "Validation images": f"{len(self.validator.records):,}",
+            "Epochs": f"{trainer.epoch:.1f}",
+            "Time": f"{trainer.seconds / 60:.1f} min on {trainer.model.device.type.upper()}",
+        }
+        predictor, best = Predictor(out, trainer.cfg.MODEL.DEVICE), self.validator.best
+        write_report(out / REPORT_FILE, self.title, facts, predictor, best, read_history(out))
+        trainer.store.prune(0)
+
+
 def train(
     data: Path,
     out: Path,
@@ -55,73 +82,53 @@ def train(
     resume: bool = False,
     started: float | None = None,
     hooks: Sequence[HookBase] = (),
-    dataset: Dataset | None = None,
 ) -> Scores | None:
     """Train into `out`. The first process returns the best model's validation scores.
 
-    `options.minutes` count from `started`, a `time.time()`, or else from now. `dataset` is `data`,
-    if it is already loaded.
+    Args:
+        started: The `time.time()` from which `options.minutes` count; by default, now.
+        hooks: More hooks for the first process.
     """
-    started = started or time.time()
+    started, store, began_with = started or time.time(), CheckpointStore(out), None
     _protect_other_files(data, out)
-    store = CheckpointStore(out)
-    store.check(resume, "--out")
-    began_with = None
-    if continuing := resume and store.has_checkpoints():
+    store.check(resume)
+    if store.checkpoints():
         record, recorded = RunRecord.load(out), store.recorded_config()
         if record is None or recorded is None:
             raise UserError(f"`denet train` did not start the run in {out}. Give another --out.")
         began_with = recorded, record.options
         record = replace(record, options=options.continuing(record.options, out))
         # A run that release 0.4 began keeps the images and classes that it read.
-        legacy = record.digest is None
-        dataset = dataset if dataset and not legacy else _load_in_turn(data, legacy)
+        dataset = _load_in_turn(data, legacy := record.digest is None)
         training, validation = record.splits(dataset)
         known = read_info(out).trained_on if legacy and (out / MODEL_FILE).exists() else None
         if known and (len(known) > len(training) or not all(were_trained_on(training, known))):
             raise UserError(f"The run in {out} trained on other images. Give another --out.")
     else:
-        dataset = dataset or _load_in_turn(data, False)
-        record, (training, validation) = RunRecord.begin(options, dataset)
-    options = record.options
-    cfg = plan(options, training, dataset.classes, out, began_with)
-    size = training_size(cfg)
-    for warning in summarize(dataset, size)["warnings"]:
+        record, (training, validation) = RunRecord.begin(
+            options, dataset := _load_in_turn(data, False)
+        )
+    cfg = plan(record.options, training, dataset.classes, out, began_with)
+    for warning in summarize(dataset, training_size(cfg))["warnings"]:
         logger.warning(warning)
     register_split(TRAINING_SPLIT, training, dataset.classes)
     cfg.DATASETS.TRAIN = (TRAINING_SPLIT,)
+    validator = KeepBestModel(validation)
+    report = _Report(record, validator, data.resolve().name)
 
-    limit = TimeLimit(60 * options.minutes, started) if options.minutes else None
-    trainer = Trainer(cfg, limit)
+    class ValidatingTrainer(Trainer):
+        def build_hooks(self) -> list[HookBase]:
+            shared = [validator if type(h) is Evaluate else h for h in super().build_hooks()]
+            return shared + ([*hooks, report] if comm.is_main_process() else [])
+
+        def build_writers(self) -> list[EventWriter]:
+            report.record.save(out)  # first, as it shows whose the other files are
+            if not self.steps_done:
+                (out / METRICS_FILE).unlink(missing_ok=True)
+            return [JSONWriter(str(out / METRICS_FILE)), TensorboardXWriter(str(out))]
+
+    minutes = record.options.minutes
+    trainer = ValidatingTrainer(cfg, TimeLimit(60 * minutes, started) if minutes else None)
     trainer.resume_or_load(resume)
-    with store.claim(resume, "--out"):
-        validator = KeepBestModel(validation)
-        saver = SaveCheckpoints(cfg.SOLVER.CHECKPOINT_PERIOD)
-        trainer.register_hooks([StopOnSignal(), saver, validator])
-        if not comm.is_main_process():
-            trainer.train()
-            return None
-        record.save(out)
-        store.record_config(trainer.cfg)
-        if not continuing:
-            (out / METRICS_FILE).unlink(missing_ok=True)
-        trainer.register_hooks([WriteMetrics([JSONWriter(str(out / METRICS_FILE))]), *hooks])
-        trainer.train()
-        if validator.best is None:
-            raise UserError(
-                f"--minutes {options.minutes:g} leaves no time to train: getting ready took "
-                f"{time.time() - started:.0f} s, and finishing takes some more."
-            )
-        facts = {
-            "Model": Path(str(options.model)).name,
-            "Input": f"{size} px",
-            "Training images": f"{len(training):,}",
-            "Validation images": f"{len(validator.records):,}",
-            "Epochs": f"{trainer.epoch:.1f}",
-            "Time": f"{trainer.seconds / 60:.1f} min on {trainer.model.device.type.upper()}",
-        }
-        predictor = Predictor(out / MODEL_FILE, cfg.MODEL.DEVICE)
-        title = data.resolve().name
-        write_report(out / REPORT_FILE, title, facts, predictor, validator.best, read_history(out))
-        store.prune(0)
+    trainer.train()
     return validator.best

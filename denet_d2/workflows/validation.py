@@ -4,23 +4,23 @@ import logging
 import math
 import time
 from pathlib import Path
+from typing import Any
 
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 
-from ..checkpoint import MODEL_FILE, ModelInfo, save_model
-from ..checkpoint.model_file import DEFAULT_THRESHOLD
+from ..checkpoint import MODEL_FILE, ModelInfo, load_detector
 from ..data.labels import Record
+from ..data.loaders import InferenceBatches
 from ..data.splits import fixed_order
-from ..errors import unwrap
 from ..evaluation.matching import best_threshold
-from ..evaluation.scoring import Scores, score
-from ..inference import Predictor
+from ..evaluation.scoring import Scores, score_model
+from ..inference.detectors import fast_detector
 
 logger = logging.getLogger(__name__)
 
-MOST_IMAGES, FEWEST_IMAGES = 1000, 16
-MOST_ROUNDS, TIMED_ROUNDS = 10, 4
+MAX_IMAGES, MIN_IMAGES = 1000, 16
+MAX_ROUNDS, TIMED_ROUNDS = 10, 4
 # All rounds together may take this share of a run.
 TIME_SHARE = 0.06
 # On n images, the AP gap between two checkpoints of a run varies by about 3.7 / √n (a bootstrap on
@@ -44,10 +44,10 @@ class KeepBestModel(HookBase):
     def before_train(self) -> None:
         trainer, available = self.trainer, len(self.records)
         self.path = Path(trainer.cfg.OUTPUT_DIR, MODEL_FILE)
-        self.records = self.records[:MOST_IMAGES]
+        self.records = self.records[:MAX_IMAGES]
         self._round: int | None = None
         trained = trainer.max_iter * trainer.cfg.SOLVER.IMS_PER_BATCH
-        affordable = min(max(int(TIME_SHARE * trained / len(self.records)), 2), MOST_ROUNDS)
+        affordable = min(max(int(TIME_SHARE * trained / len(self.records)), 2), MAX_ROUNDS)
         self._rounds = TIMED_ROUNDS if trainer.time_limit else affordable
         if comm.is_main_process():
             if trainer.time_limit:
@@ -55,18 +55,24 @@ class KeepBestModel(HookBase):
             if len(self.records) < available:
                 logger.info(f"To save time, validation uses {len(self.records)} of its images.")
             if self.path.exists():
-                self.best = self._score(Predictor(self.path, trainer.cfg.MODEL.DEVICE, threshold=0))
+                self.best = self._score(
+                    load_detector(ModelInfo(trainer.cfg, trainer.classes), str(self.path))
+                )
 
     def _fit_into_time_limit(self) -> None:
-        limit, predictor = self.trainer.time_limit, self._predictor()
-        probe = [record["file_name"] for record in self.records[: predictor.batch_size]]
-        # The first call of each batch size sets kernels up, and on a GPU records a graph.
-        predictor(probe if self.trainer.model.device.type == "cuda" else probe[0])
+        trainer, limit = self.trainer, self.trainer.time_limit
+        detector, batches = (
+            fast_detector(trainer.model),
+            InferenceBatches(trainer.cfg, self.records),
+        )
+        batches.records = self.records[: batches.size]
+        # The first call of a batch size sets kernels up, and on a GPU records a graph.
+        detector(next(iter(batches))[: 1 if trainer.model.device.type == "cpu" else None])
         start = time.time()
-        predictor(probe)
-        per_image = (time.time() - start) / len(probe)
+        detector(next(iter(batches)))
+        per_image = (time.time() - start) / len(batches.records)
         affordable = int(TIME_SHARE * limit.seconds / self._rounds / per_image)
-        self.records = self.records[: max(affordable, FEWEST_IMAGES)]
+        self.records = self.records[: max(affordable, MIN_IMAGES)]
         self._reserve(per_image * len(self.records))
 
     def _reserve(self, validation_seconds: float) -> None:
@@ -76,13 +82,9 @@ class KeepBestModel(HookBase):
             per_image = validation_seconds / len(self.records)
             limit.reserve = 1.3 * validation_seconds + 10 * per_image + weights / 50e6 + 4
 
-    def _predictor(self) -> Predictor:
+    def _score(self, model: Any) -> Scores:
         trainer = self.trainer
-        return Predictor.from_model(trainer.model, ModelInfo(trainer.cfg, trainer.classes, 0))
-
-    def _score(self, predictor: Predictor) -> Scores:
-        detections = predictor.stream(record["file_name"] for record in self.records)
-        return score(self.records, map(unwrap, detections), predictor.classes)
+        return score_model(fast_detector(model), trainer.cfg, self.records, trainer.classes)
 
     def before_step(self) -> None:
         if self._round is None:
@@ -113,13 +115,12 @@ class KeepBestModel(HookBase):
         if comm.all_gather(record is not None)[0] and not trainer.finished:
             trainer.save_checkpoint()  # a model with no checkpoint could not be resumed
         if record:
-            self.best, threshold = record, best_threshold(record.images) or DEFAULT_THRESHOLD
-            info = ModelInfo(trainer.cfg, trainer.classes, threshold, trainer.trained_on)
-            save_model(self.path, trainer.model, info)
+            self.best = record
+            trainer.save_model(best_threshold(record.images))
 
     def _new_record(self) -> Scores | None:
         trainer, start = self.trainer, time.time()
-        scores = self._score(self._predictor())
+        scores = self._score(trainer.model)
         self._reserve(time.time() - start)
         ap50 = scores.metrics["AP50"] or 0.0
         trainer.storage.put_scalars(AP=scores.ap, AP50=ap50, smoothing_hint=False)

@@ -1,16 +1,14 @@
 """What `denet bench` reports, apart from the times themselves."""
 
 import json
-import os
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from denet_d2.benchmark import measures, peers, subjects
 from denet_d2.config import CONFIGS
-from denet_d2.errors import UserError
+from denet_d2.timing import measures, peers, subjects
 from denet_d2.workflows import benchmarking
 
 
@@ -27,14 +25,6 @@ def test_bench_gives_untrained_models_full_work_and_times_the_peers(
     rows = [row for row in json.loads(output) if "on the device" not in row["model"]]
     rows = [row for row in rows if (row["model"], row["input"]) != (str(run), "64×96")]
     assert status == 0
-    if not torch.cuda.is_available():
-        *rows, single, double, _, last = rows
-        assert (single["precision"], last["precision"]) == ("float32", "float32, channels last")
-        assert (single["model"], single["input"]) == ("retinanet_r18, as installed", "64×96")
-        assert rows[0]["against_installed"] == pytest.approx(
-            single["median_ms"] / rows[0]["median_ms"]
-        )
-        assert double["against_installed"] == 1
     assert [row["input"] for row in rows] == ["96×96"] * 4 + ["64×96"] * 2 + ["96×96"] * 2
     assert [row["batch"] for row in rows] == [1, 2] * 4 and rows[4]["speedup"] == 1
     assert rows[0]["rois"] == 576 and len(rows[0]["stages_ms"]) == 4
@@ -67,12 +57,6 @@ def test_a_batch_that_does_not_fit_loses_only_its_row(monkeypatch):
     monkeypatch.setattr(benchmarking, "_our_subjects", lambda *_: [small])
     rows = benchmarking.benchmark(["small"], [1, 32, 8], seconds=0, with_peers=False)
     assert [row["batch"] for row in rows] == [1, 8]
-
-
-def test_a_killed_peer_gives_a_message():
-    with peers.fresh_process() as process, pytest.raises(UserError, match="lack of memory"):
-        process.submit(os._exit, 1)
-        peers.as_installed("retinanet_r18", (64, 64), process)[0].call_for(1)()
 
 
 def test_memory_and_arithmetic_are_counted():

@@ -21,7 +21,7 @@ from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.training import train
 
 KILLS = int(os.environ.get("DENET_KILLS", 3))
-MOST_STEPS = 6  # between two kills
+MAX_STEPS = 6  # between two kills
 
 
 def die():
@@ -41,13 +41,13 @@ def doom(torn_write, seconds):
     def run_step(trainer):
         if (number := next(steps)) == 0 and torn_write is None:
             threading.Timer(seconds, die).start()
-        return die() if number == MOST_STEPS else step(trainer)
+        return die() if number == MAX_STEPS else step(trainer)
 
     Path.write_bytes, Trainer.run_step = write_bytes, run_step
 
 
 def test_kills_at_random_times_change_nothing(fork, shapes, tmp_path):
-    settings = "SEED", 0, "SOLVER.MAX_ITER", MOST_STEPS * KILLS + 1, "SOLVER.CHECKPOINT_PERIOD", 2
+    settings = "SEED", 0, "SOLVER.MAX_ITER", MAX_STEPS * KILLS + 1, "SOLVER.CHECKPOINT_PERIOD", 2
     command = "denet", "train", shapes, "--size", 96, "--resume", *SLIM, *settings, "--out"
     whole, broken, rng = tmp_path / "whole", tmp_path / "broken", np.random.default_rng(0)
     assert fork(*command, whole)[0] == 0
@@ -68,21 +68,21 @@ def test_kills_at_random_times_change_nothing(fork, shapes, tmp_path):
 
 
 def test_a_best_model_that_was_not_yet_written_is_not_lost(shapes, tmp_path, monkeypatch):
-    score, save = validation.KeepBestModel._score, validation.save_model
+    score, save = validation.KeepBestModel._score, Trainer.save_model
     saved = []
 
-    def falling_ap(hook, predictor):
-        scores = score(hook, predictor)
+    def falling_ap(hook, model):
+        scores = score(hook, model)
         return replace(scores, metrics=scores.metrics | {"AP": 50 - 5 * hook.trainer.steps_done})
 
-    def fail_once(path, model, info):
-        saved.append(model.backbone.stages[0].norm.num_batches_tracked.item())
+    def fail_once(trainer, threshold):
+        saved.append(trainer.model.backbone.stages[0].norm.num_batches_tracked.item())
         if len(saved) == 1:
             raise KeyboardInterrupt
-        save(path, model, info)
+        save(trainer, threshold)
 
     monkeypatch.setattr(validation.KeepBestModel, "_score", falling_ap)
-    monkeypatch.setattr(validation, "save_model", fail_once)
+    monkeypatch.setattr(Trainer, "save_model", fail_once)
     options = TrainingOptions(size=96, overrides=(*SLIM, "SOLVER.MAX_ITER", "4"))
     with pytest.raises(KeyboardInterrupt):
         train(shapes, tmp_path, options)

@@ -24,7 +24,7 @@ from small import assert_same_detections
 from denet_d2 import Predictor
 from denet_d2.checkpoint import load_weights, read_info
 from denet_d2.data import load_dataset
-from denet_d2.data.loaders import build_test_loader
+from denet_d2.data.loaders import InferenceBatches
 from denet_d2.errors import UserError
 from denet_d2.evaluation.coco import to_coco
 from denet_d2.inference import fonts
@@ -93,7 +93,7 @@ def test_the_predictor_agrees_with_the_evaluation_of_train_net(run, awkward, pre
     model = build_detector(info.cfg).eval()
     load_weights(model, info.cfg.MODEL.WEIGHTS, info.classes)
     with torch.no_grad():
-        outputs = model(next(iter(build_test_loader(info.cfg, records))))
+        outputs = model(next(iter(InferenceBatches(info.cfg, records))))
     for record, output in zip(records, outputs, strict=True):
         expected = output["instances"][output["instances"].scores >= predictor.threshold]
         assert_same_detections(predictor(record["file_name"]), expected, 0.01)

@@ -18,9 +18,10 @@ from denet_d2.config import CONFIGS
 from denet_d2.data import load_dataset
 from denet_d2.data.fingerprints import were_trained_on
 from denet_d2.data.mirroring import one_sided_classes
-from denet_d2.engine import TimeLimit, schedule
+from denet_d2.engine import schedule
+from denet_d2.engine.schedule import TimeLimit
 from denet_d2.workflows.options import TrainingOptions
-from denet_d2.workflows.plan import plan, settle
+from denet_d2.workflows.plan import complete_options, plan
 
 BRIEFLY = "--size", 96, "--epochs", 0.3, *SLIM
 IMAGES = [
@@ -29,7 +30,7 @@ IMAGES = [
 
 
 def planned(*overrides, classes=("cat",), images=9, model=None, began_with=None):
-    options = settle(TrainingOptions(model, overrides=overrides), IMAGES * images)
+    options = complete_options(TrainingOptions(model, overrides=overrides), IMAGES * images)
     return plan(options, IMAGES * images, list(classes), "out", began_with), options
 
 

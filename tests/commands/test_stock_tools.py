@@ -15,10 +15,10 @@ from detectron2.utils.visualizer import Visualizer
 from small import SLIM, TINY_INPUT, ZOO_CONFIGS, assert_same_detections, sample
 
 import denet_d2
-from denet_d2.benchmark.untrained import busy_model
 from denet_d2.checkpoint import read_info
 from denet_d2.config import CONFIGS, load_config, override
 from denet_d2.data import register_dataset
+from denet_d2.timing.untrained import busy_model
 
 SWAPS = [
     ("MODEL.PROPOSAL_GENERATOR.NAME", "CornerProposalGenerator"),

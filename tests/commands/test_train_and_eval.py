@@ -13,12 +13,13 @@ from small import NARROW
 
 from denet_d2.checkpoint import read_info
 from denet_d2.cli import commands
+from denet_d2.engine import Trainer
 from denet_d2.evaluation.scoring import Scores
 from denet_d2.reports.history import read_history
 from denet_d2.workflows import demo, validation
 from denet_d2.workflows.evaluation import match_classes
 from denet_d2.workflows.options import TrainingOptions
-from denet_d2.workflows.plan import plan, settle
+from denet_d2.workflows.plan import complete_options, plan
 from denet_d2.workflows.training import train
 
 BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
@@ -61,15 +62,15 @@ def test_the_model_learns_and_the_best_one_is_kept(denet, run, awkward):
 def test_the_last_model_is_kept_unless_it_is_clearly_worse(
     denet, shapes, tmp_path, monkeypatch, last, kept
 ):
-    score, aps, saved = validation.score, iter([30.0, last]), []
+    score, aps, saved = validation.score_model, iter([30.0, last]), []
 
     def staged(*args):
         scores = score(*args)
         return Scores(scores.metrics | {"AP": next(aps)}, scores.class_ap, scores.images)
 
-    save = validation.save_model
-    monkeypatch.setattr(validation, "score", staged)
-    monkeypatch.setattr(validation, "save_model", lambda *args: saved.append(save(*args)))
+    save = Trainer.save_model
+    monkeypatch.setattr(validation, "score_model", staged)
+    monkeypatch.setattr(Trainer, "save_model", lambda *args: saved.append(save(*args)))
     status, output, _ = denet("train", shapes, "--out", tmp_path, *BRIEFLY)
     assert (
         status == 0 and f"AP {kept[-1]}.0" in output and len(saved) == len(kept) and not list(aps)
@@ -170,7 +171,9 @@ def test_a_config_file_keeps_its_schedule_and_a_model_file_does_not(run, tmp_pat
 @pytest.mark.parametrize("model", ["denet34_skip", "faster_rcnn_r18", "retinanet_r18"])
 def test_other_models_work_in_every_command(denet, shapes, tmp_path, model):
     assert denet("train", shapes, "--out", tmp_path, "--model", model, *BRIEFLY)[0] == 0
-    assert 0 <= scores_of(denet, tmp_path, shapes)["AP"] <= 100
+    scores = scores_of(denet, tmp_path, shapes, "--split", "val")
+    assert (scores["images"], list(scores["per_class"])) == (6, ["box", "disc", "triangle"])
+    assert scores["AP"] == pytest.approx(read_history(tmp_path)[-1]["AP"], abs=1e-6)
     assert len(denet("predict", tmp_path, shapes / "test", "--json")[1].splitlines()) == 5
 
 
@@ -204,7 +207,7 @@ def test_the_report_draws_corners_on_a_photo_that_needs_no_border(tmp_path):
 
 def test_the_plan_follows_the_data_and_the_device(tmp_path):
     def planned(side, images, *overrides):
-        options = settle(TrainingOptions(overrides=overrides), squares(side, images))
+        options = complete_options(TrainingOptions(overrides=overrides), squares(side, images))
         cfg = plan(options, squares(side, images), SEVEN, tmp_path)
         assert (4 if side < 20 else 8) == cfg.MODEL.DENET.STRIDE
         baseline = plan(
@@ -227,7 +230,8 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
     [
         (0, 90, (), (8, "ContextGrid", (1024, 512))),
         (1, 90, (), (4, "OffsetGrid", (256, 512))),
-        (1, 5000, (), (4, "OffsetGrid", (1024, 512))),
+        (1, 5000, (), (4, "OffsetGrid", (256, 512))),
+        (0, 90, ("MODEL.DENET.STRIDE", "4"), (4, "OffsetGrid", (256, 512))),
         (1, 90, ("MODEL.DENET.STRIDE", "8"), (8, "ContextGrid", (1024, 512))),
     ],
 )

@@ -5,9 +5,15 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 import torchvision
 from small import NARROW, ROOT, TINY_INPUT
+
+from denet_d2 import Predictor
+from denet_d2.checkpoint import read_info
+from denet_d2.data import load_dataset
+from denet_d2.evaluation.matching import best_threshold, match
 
 
 def train_net(*args, **variables):
@@ -59,6 +65,19 @@ def test_denet101_skip_reaches_its_batch_of_128_on_coco(real_data, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert (
-        "batches of 128 in passes of" in result.stdout
+        "batches of 128 in micro-batches of" in result.stdout
         and "Results on coco_2017_val" in result.stdout
     )
+
+
+def test_train_net_stores_the_threshold_of_the_best_f1(fork, run, awkward, tmp_path):
+    info = read_info(run)
+    data = "DATASETS.TRAIN", "('mine_train',)", "DATASETS.TEST", "('mine_val',)"
+    settings = *data, "SOLVER.MAX_ITER", 1, "SOLVER.BASE_LR", 1e-9, "OUTPUT_DIR", tmp_path
+    command = "--config-file", info.cfg.MODEL.WEIGHTS, "--register", "mine", awkward
+    status, log = fork(ROOT / "train_net.py", *command, *settings)
+    assert status == 0, log
+    records = load_dataset(awkward).splits["val"]
+    found = Predictor(tmp_path, threshold=0)([record["file_name"] for record in records])
+    expected = best_threshold(list(map(match, records, found)))
+    assert read_info(tmp_path).threshold == pytest.approx(expected, abs=1e-4) and expected != 0.5

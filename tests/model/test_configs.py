@@ -18,8 +18,11 @@ def weightless(path):
 def test_every_config_builds_with_its_own_weights_and_folder(path):
     cfg = load_config(path)
     assert f"output/{path.stem}" == cfg.OUTPUT_DIR
-    assert f"resnet{cfg.MODEL.RESNETS.DEPTH}." in cfg.MODEL.WEIGHTS
-    assert str(cfg.MODEL.RESNETS.DEPTH) in path.stem
+    if backbone := cfg.MODEL.DENET.BACKBONE:
+        assert f"hf://{backbone}" == cfg.MODEL.WEIGHTS
+    else:
+        assert f"resnet{cfg.MODEL.RESNETS.DEPTH}." in cfg.MODEL.WEIGHTS
+        assert str(cfg.MODEL.RESNETS.DEPTH) in path.stem
     assert (
         20 if "voc" in path.stem else 1 if "keypoint" in path.stem else 80
     ) == cfg.MODEL.ROI_HEADS.NUM_CLASSES

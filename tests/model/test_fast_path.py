@@ -14,7 +14,7 @@ from small import SLIM, assert_same_detections, lively_model, sample, small_conf
 from denet_d2.data.labels import to_proposals
 from denet_d2.engine.compilation import should_compile, static_parts
 from denet_d2.inference import winograd
-from denet_d2.inference.cuda_graphs import GraphedCore
+from denet_d2.inference.cuda_graphs import CudaGraphs
 from denet_d2.inference.detectors import GraphDetector, accelerate, fast_detector, to_half
 from denet_d2.inference.folding import fold
 from denet_d2.inference.fusion import CudnnConv, OnednnConv, fuse
@@ -93,14 +93,14 @@ def test_cudnns_layers_in_half_precision_when_emulated(config, monkeypatch):
 @pytest.fixture
 def graphed(monkeypatch):
     """Makes a GraphDetector on the CPU. `recorded` has cuDNN's settings at each recording."""
-    record = GraphedCore._record
+    record = CudaGraphs._record
 
     def emulate(self, *inputs):
         """Like a CUDA graph, it reads and writes only the tensors that it saw when recording."""
         recording = record(self, *inputs)
 
         def replay():
-            results = self.core(recording.pixels, recording.sizes)
+            results = self.detect(recording.pixels, recording.sizes)
             for buffer, value in zip(recording.detections, results, strict=True):
                 buffer.copy_(value)
 
@@ -120,7 +120,7 @@ def graphed(monkeypatch):
         monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kw: to(*args, **kw).clone())
         return detector
 
-    monkeypatch.setattr(GraphedCore, "_record", emulate)
+    monkeypatch.setattr(CudaGraphs, "_record", emulate)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: None)
     make.recorded = []
     return make

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from small import SLIM, lively_model, small_config
 
 from denet_d2.checkpoint import ModelInfo, load_weights, read_info, save_model
-from denet_d2.checkpoint.imagenet import download, hub_name
 from denet_d2.checkpoint.model_file import describe, read_description
+from denet_d2.checkpoint.pretrained import download, hub_name
 from denet_d2.checkpoint.reading import read_weights
 from denet_d2.data.catalog import _with_proposals
 from denet_d2.errors import UserError

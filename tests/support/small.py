@@ -4,9 +4,12 @@ from importlib.resources import files
 from pathlib import Path
 
 import torch
+from detectron2.evaluation import DatasetEvaluators
 from detectron2.structures import Boxes, Instances
 
 from denet_d2.config import load_config, named_configs, set_input_size
+from denet_d2.evaluation.coco import CocoMetrics
+from denet_d2.evaluation.scoring import Matcher, to_scores
 from denet_d2.modeling.build import build_detector
 
 ROOT = Path(__file__).parents[2]
@@ -70,6 +73,15 @@ def detections(size, boxes, scores, classes):
         scores=torch.tensor(scores, dtype=torch.float32),
         pred_classes=torch.tensor(classes, dtype=torch.int64),
     )
+
+
+def score(records, found, classes):
+    """The `Scores` of given detections."""
+    metrics = CocoMetrics.from_records(records, classes, False, distributed=False)
+    evaluators = DatasetEvaluators([metrics, matcher := Matcher(records)])
+    evaluators.reset()
+    evaluators.process(records, [{"instances": instances} for instances in found])
+    return to_scores(evaluators.evaluate(), matcher.images, classes)
 
 
 def assert_same_detections(actual, expected, tolerance=1e-3):

@@ -15,10 +15,10 @@ from small import small_config
 
 from denet_d2.config import override
 from denet_d2.data import InferenceMapper, TrainingMapper
-from denet_d2.data.colors import draw_color_change
+from denet_d2.data.colors import draw_color_jitter
 from denet_d2.data.labels import Labels
 from denet_d2.data.mosaic import mosaic
-from denet_d2.data.windows import build_window, inception_window, visible_share
+from denet_d2.data.windows import build_crop, inception_window, visible_share
 from denet_d2.errors import UserError
 
 
@@ -80,7 +80,7 @@ def test_the_papers_window_is_a_crop_that_shows_an_object(seed):
 
 
 def windows_of(name, *settings, boxes=((20.0, 20, 80, 80),)):
-    window, rng = build_window(small_config(name, *settings)), np.random.default_rng(0)
+    window, rng = build_crop(small_config(name, *settings)), np.random.default_rng(0)
     return np.array([window(400, 300, np.array(boxes), rng) for _ in range(500)])
 
 
@@ -117,7 +117,7 @@ def test_several_training_sizes_scale_the_image(sampling, count):
     sizes = "INPUT.MIN_SIZE_TRAIN", "(60,64)", "INPUT.MIN_SIZE_TRAIN_SAMPLING", sampling
     cfg = small_config("denet18_plus", "INPUT.AUGMENT.WINDOW", "WholeImage")
     override(cfg, sizes)
-    window, rng = build_window(cfg), np.random.default_rng(0)
+    window, rng = build_crop(cfg), np.random.default_rng(0)
     long_sides = {round(64 * 400 / window(400, 300, np.zeros((0, 4)), rng)[2]) for _ in range(99)}
     assert len(long_sides) == count and {60, 64} <= long_sides
 
@@ -129,7 +129,7 @@ def test_colour_changes_agree_with_pillow(seed):
     changes = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
     for change, factor in zip(changes, factors, strict=True):
         image = change(image).enhance(factor)
-    ours = cv2.transform(pixels, draw_color_change(pixels, 0.4, np.random.default_rng(seed)))
+    ours = cv2.transform(pixels, draw_color_jitter(pixels, 0.4, np.random.default_rng(seed)))
     np.testing.assert_allclose(ours.astype(int), np.array(image), atol=4)
 
 
@@ -196,7 +196,9 @@ def test_masks_keypoints_and_proposals_follow_their_pixels(tmp_path, encoded):
 
 
 def test_stored_proposals_follow_the_test_size(tmp_path):
-    inputs = InferenceMapper(100, 100, "RGB", 5)(white_triangle(tmp_path / "a.png", False))
+    inputs = InferenceMapper(100, 100, "RGB", proposals=5)(
+        white_triangle(tmp_path / "a.png", False)
+    )
     assert inputs["proposals"].proposal_boxes.tensor.tolist() == [[20, 10, 75.5, 50.5]]
 
 

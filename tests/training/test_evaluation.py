@@ -14,18 +14,18 @@ from detectron2.structures import Boxes, BoxMode, Instances
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from small import detections, lively_model, sample, small_config
+from small import detections, lively_model, sample, score, small_config
 from torch.nn.utils.rnn import pad_sequence
 
 from denet_d2.data import load_dataset, register_dataset
-from denet_d2.data.catalog import read_datasets
 from denet_d2.data.fingerprints import fingerprints
 from denet_d2.data.labels import boxes_and_classes
-from denet_d2.evaluation import CocoMetrics, evaluate_datasets, per_class
+from denet_d2.engine import Trainer
+from denet_d2.evaluation import per_class
+from denet_d2.evaluation.coco import CocoMetrics
 from denet_d2.evaluation.coverage import CoverageEvaluator
 from denet_d2.evaluation.matching import best_threshold, match, precision_recall
 from denet_d2.evaluation.per_class import evaluate_per_class
-from denet_d2.evaluation.scoring import score
 from denet_d2.modeling import DeNet
 from denet_d2.modeling.build import build_detector
 from denet_d2.modeling.structures import Detections
@@ -47,7 +47,7 @@ def truth_of(record):
 
 
 def answer_with_the_truth(monkeypatch, records):
-    """Make DeNet's core find the true boxes, where they lie in the pixels that it was given."""
+    """Make DeNet.detect find the true boxes, where they lie in the pixels that it was given."""
     waiting = iter(records)
 
     def detect(self, images, sizes):
@@ -90,9 +90,7 @@ def test_objects_found_in_the_networks_pixels_score_100(tmp_path, monkeypatch, s
     register_dataset("white", tmp_path)
     overrides = "DATASETS.TEST", "('white_train',)", "MODEL.ROI_HEADS.NUM_CLASSES", "1"
     cfg = small_config("denet34", *overrides, "OUTPUT_DIR", str(tmp_path / "out"), size=256)
-    assert evaluate_datasets(cfg, build_detector(cfg), read_datasets(cfg, "TEST"))["bbox"][
-        "AP"
-    ] == pytest.approx(100)
+    assert Trainer.test(cfg, build_detector(cfg))["bbox"]["AP"] == pytest.approx(100)
 
 
 @pytest.mark.parametrize(("name", "classes"), [("coco_2017_val", 80), ("denet_voc_2007_test", 20)])
@@ -100,7 +98,8 @@ def test_real_ground_truth_scores_100(real_data, tmp_path, monkeypatch, name, cl
     answer_with_the_truth(monkeypatch, DatasetCatalog.get(name))
     overrides = "DATASETS.TEST", f"('{name}',)", "MODEL.ROI_HEADS.NUM_CLASSES", str(classes)
     cfg = small_config("denet34", *overrides, "OUTPUT_DIR", str(tmp_path), size=96)
-    results = evaluate_datasets(cfg, build_detector(cfg), read_datasets(cfg, "TEST"))
+    results = Trainer.test(cfg, build_detector(cfg))
+    assert results.pop("threshold") == {"F1": 0.5}
     assert set(results) == ({"bbox", "voc"} if "voc" in name else {"bbox"})
     assert [metrics["AP"] for metrics in results.values()] == pytest.approx([100] * len(results))
 
@@ -211,8 +210,9 @@ def test_scores_count_the_training_images_among_them(shapes):
     records = {record["file_name"]: record for record in dataset.splits["test"]}
     predictor = SimpleNamespace(
         classes=dataset.classes,
+        info=SimpleNamespace(cfg=small_config("denet34"), threshold=0.5),
         trained_on=frozenset(fingerprints(dataset.splits["test"][:2])),
-        stream=lambda paths: (truth_of(records[path]) for path in paths),
+        detector=lambda batch: [{"instances": truth_of(records[x["file_name"]])} for x in batch],
     )
     for split, counts in [(None, (3, 0)), ("test", (5, 2))]:
         scores = evaluate(predictor, dataset, split)
@@ -274,14 +274,7 @@ def test_coverage_counts_the_best_proposals_in_the_images_pixels(
     monkeypatch.setattr(model.proposal_generator, "forward", lambda *args: ([rois], {}))
     for count, shares in [(1, [50, 50, 50, 0, 0]), (2, [100, 100, 100, 50, 50])]:
         cfg.TEST.COVERAGE_ROIS = count
-        assert (
-            list(
-                evaluate_datasets(cfg, model, read_datasets(cfg, "TEST"))[
-                    f"coverage{count}"
-                ].values()
-            )
-            == shares
-        )
+        assert list(Trainer.test(cfg, model)[f"coverage{count}"].values()) == shares
 
 
 @torch.no_grad()

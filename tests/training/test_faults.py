@@ -132,7 +132,7 @@ def test_workers_outlive_a_sigterm_to_the_whole_job(shapes, tmp_path, monkeypatc
     trainer = build_trainer(shapes, tmp_path, *SLIM, "DATALOADER.NUM_WORKERS", "1")
     monkeypatch.setattr(loaders, "usable_cores", lambda: 1000)
     others = set(multiprocessing.active_children())
-    batches = loaders.training_batches(trainer.cfg, trainer.samples, step=0)
+    batches = iter(trainer.data_loader)
     next(batches)
     (worker,) = set(multiprocessing.active_children()) - others
     subprocess.run(["sh", "-c", f"kill {worker.pid}"], check=True)

@@ -2,10 +2,9 @@ import json
 
 import pytest
 from detectron2.structures import BoxMode
-from small import detections
+from small import detections, score
 
 from denet_d2.evaluation.rates import rates_at
-from denet_d2.evaluation.scoring import score
 
 A, B, C, NOWHERE = ([x, 0, x + 10, 10] for x in (0, 20, 40, 80))
 XYXY = {"bbox_mode": BoxMode.XYXY_ABS}

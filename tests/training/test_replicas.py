@@ -1,6 +1,7 @@
 """Gradients under accumulation, and in two real processes on Gloo."""
 
 import pickle
+import re
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,13 @@ import torch
 from detectron2.utils import comm
 from forks import CONTEXT, exit_status
 from small import SLIM, SMALL_INPUT
-from trainers import build_trainer
+from trainers import QuietTrainer, build_trainer
 
 from denet_d2.config import load_config, named_configs
-from denet_d2.engine import Cluster, Trainer, launch
-from denet_d2.evaluation import evaluate_datasets
+from denet_d2.engine import Cluster, launch
 
 # The others differ from these only in their ResNet.
-MODELS = [name for name in named_configs() if "18" in name or "denet34" in name]
+MODELS = [name for name in named_configs() if re.search("18|denet34(?!_plus_fine)", name)]
 
 
 def gradients_of_one_step(data, out, per_pass):
@@ -39,7 +39,7 @@ def assert_close_gradients(actual, expected):
 
 
 def test_accumulation_gives_the_gradient_of_the_whole_batch(shapes, tmp_path):
-    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
+    _, whole = gradients_of_one_step(shapes, tmp_path / "whole", "6")
     assert_close_gradients(gradients_of_one_step(shapes, tmp_path, "2")[1], whole)
 
 
@@ -59,11 +59,11 @@ def one_step_and_evaluation(data, out):
     torch.set_num_threads(1)
     trainer, gradients = gradients_of_one_step(data, out, "2")
     torch.save(gradients, out / f"result{comm.get_rank()}")
-    evaluate_datasets(trainer.cfg, trainer.model, trainer.test_sets)
+    trainer.test(trainer.cfg, trainer.model)
 
 
 def test_two_processes_get_the_gradient_of_one_and_score_each_image_once(fork, shapes, tmp_path):
-    _, whole = gradients_of_one_step(shapes, tmp_path, "6")
+    _, whole = gradients_of_one_step(shapes, tmp_path / "whole", "6")
     first, second = in_two_processes(partial(one_step_and_evaluation, shapes, tmp_path), tmp_path)
     assert first.equal(second)
     assert_close_gradients(first, whole)
@@ -77,9 +77,12 @@ def train_every_model(out):
     settings = *SLIM, *SMALL_INPUT, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 4, "SEED", 0
     settings += "DATASETS.PROPOSAL_FILES_TRAIN", files, "DATASETS.TEST", (), "MODEL.DEVICE", "cpu"
     for name in MODELS:
-        trainer = Trainer(load_config(named_configs()[name], settings))
+        trainer = QuietTrainer(
+            load_config(named_configs()[name], [*settings, "OUTPUT_DIR", str(out / name)])
+        )
         if comm.get_rank() == 1:
-            trainer.samples.records = [r | {"annotations": []} for r in trainer.samples.records]
+            samples = trainer.data_loader.samples
+            samples.records = [r | {"annotations": []} for r in samples.records]
         trainer.train()
         states[name] = trainer.model.state_dict()
     torch.save(states, out / f"result{comm.get_rank()}")

@@ -17,10 +17,10 @@ from safetensors.torch import save_file
 from small import ROOT, SLIM, TINY_INPUT, ZOO_CONFIGS, small_config
 from trainers import build_trainer
 
-from denet_d2.checkpoint import imagenet
-from denet_d2.config import check_stock_keys, load_config, stored_config, training_size
+from denet_d2.checkpoint import pretrained
+from denet_d2.config import load_config, stored_config, training_size
 from denet_d2.config.queries import flatten, unused
-from denet_d2.config.stock_keys import refused_keys, warn_of_unused_keys
+from denet_d2.config.stock_keys import check_stock_keys, refused_keys, warn_of_unused_keys
 from denet_d2.data import TrainingMapper
 from denet_d2.data.loaders import TrainingSamples, repeat_factors
 from denet_d2.engine import build_optimizer
@@ -187,7 +187,7 @@ def test_the_default_trainer_takes_adamw_and_clips_for_denet_plus_only():
 )
 def test_hub_weights_are_refused_under_the_zoos_settings(tmp_path, monkeypatch, settings, words):
     save_file({"layer1.0.conv1.weight": torch.ones(1)}, tmp_path / "w")
-    monkeypatch.setattr(imagenet, "download", lambda _: tmp_path / "w")
+    monkeypatch.setattr(pretrained, "download", lambda _: tmp_path / "w")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     file = ZOO_CONFIGS / "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml"
     model = build_model(load_config(file, [*SLIM, "MODEL.DEVICE", "cpu", *settings]))

@@ -1,5 +1,6 @@
 import os
 import signal
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,9 +14,9 @@ from denet_d2.config import CONFIGS, load_config
 from denet_d2.data import loaders
 from denet_d2.data.labels import training_input
 from denet_d2.data.loaders import TrainingSamples
-from denet_d2.engine import TimeLimit, memory, schedule
+from denet_d2.engine import memory, schedule
 from denet_d2.engine.optimizer import build_optimizer
-from denet_d2.engine.schedule import base_rate, rate_factor, total_steps
+from denet_d2.engine.schedule import TimeLimit, base_rate, rate_factor, total_steps
 from denet_d2.errors import UserError
 
 
@@ -84,7 +85,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(shapes, tmp_path, name):
 def test_resuming_takes_more_steps_but_no_other_model(shapes, tmp_path):
     build_trainer(shapes, tmp_path, "SOLVER.MAX_ITER", "1").train()
     for change in [("MODEL.DENET.HEAD.FEATURES", "4"), ("SOLVER.OPTIMIZER", "SGD")]:
-        with pytest.raises(UserError, match="another model or optimiser"):
+        with pytest.raises(UserError, match=f"another model.*{change[0]}"):
             build_trainer(shapes, tmp_path, *change, resume=True)
     longer = build_trainer(shapes, tmp_path, "SOLVER.MAX_ITER", "2", resume=True)
     longer.train()
@@ -94,9 +95,9 @@ def test_resuming_takes_more_steps_but_no_other_model(shapes, tmp_path):
 def test_workers_give_the_same_batches_as_the_main_process(shapes, tmp_path, monkeypatch):
     trainer = build_trainer(shapes, tmp_path, "DATALOADER.NUM_WORKERS", "2")
     monkeypatch.setattr(loaders, "usable_cores", lambda: 1000)
-    batches = loaders.training_batches(trainer.cfg, trainer.samples, step=3)
+    batches = iter(replace(trainer.data_loader, step=3))
     for position, sample in enumerate([*next(batches), *next(batches)], 12):
-        expected = training_input(*trainer.samples[position])
+        expected = training_input(*trainer.data_loader.samples[position])
         assert sample["image"].is_shared() and sample["image"].equal(expected["image"])
         assert sample["instances"].gt_boxes.tensor.equal(expected["instances"].gt_boxes.tensor)
 
@@ -119,13 +120,13 @@ def test_an_overflow_in_the_first_step_leaves_sgd_without_momentum():
     assert optimizer.state[layer.bias]["momentum_buffer"].count_nonzero() == 0
 
 
-def test_passes_shrink_with_the_free_memory(shapes, tmp_path, monkeypatch):
+def test_micro_batches_shrink_with_the_free_memory(shapes, tmp_path, monkeypatch):
     trainer, fitting = build_trainer(shapes, tmp_path), []
-    probe = [training_input(*trainer.samples[position]) for position in (0, 1)]
+    probe = [training_input(*trainer.data_loader.samples[position]) for position in (0, 1)]
     for megabytes in (1, 400, 100_000):
         monkeypatch.setattr(memory, "free_memory", lambda device, size=megabytes: size * 1e6)
         fitting.append(memory.images_that_fit(trainer.model, probe, trainer.autocast()))
-    assert fitting[0] == 1 < fitting[1] < fitting[2] == memory.MOST_ON_CPU
+    assert fitting[0] == 1 < fitting[1] < fitting[2] == memory.MAX_ON_CPU
 
 
 def test_a_diverged_run_stops_and_saves_nothing(shapes, tmp_path):
@@ -151,12 +152,12 @@ def test_faults_are_found_before_the_first_step(shapes, tmp_path, overrides, wor
 
 def test_old_checkpoints_are_pruned_and_a_folder_serves_one_run(tmp_path):
     store = CheckpointStore(tmp_path)
-    with store.claim(resume=False, option="--out"):
+    with store.claim(resume=False):
         for iteration in range(5):
             store.save({"iteration": iteration}, final=False)
-        with pytest.raises(UserError, match="Another process"), store.claim(True, "--out"):
+        with pytest.raises(UserError, match="Another process"), store.claim(True):
             pass
     assert len(list(tmp_path.glob("*.pth"))) == 3
     assert store.load_latest() == {"iteration": 4}
-    with pytest.raises(UserError, match="--resume"), store.claim(False, "--out"):
+    with pytest.raises(UserError, match="--resume"), store.claim(False):
         pass

@@ -11,15 +11,14 @@ from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
-from ...config import choose
 from ...errors import UserError
 from ...ops import search_corners
 from ..boxes import clip
 from ..layers import feature_with_stride
+from ..parts import CORNER_HEAD_REGISTRY, CORNER_LOSS_REGISTRY, build_part
 from ..structures import RoIs, Targets, size_tensor
 from .cells import cell_edges, corner_points, read_at
-from .heads import CORNER_HEADS, CornerMaps
-from .losses import CORNER_LOSSES
+from .heads import CornerMaps
 
 MAX_OFFSET = 0.9
 
@@ -43,7 +42,7 @@ class CornerSearch:
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class CornerProposalGenerator(nn.Module):
-    """Replaces the RPN. `propose` is the batched core, and `forward` Detectron2's interface."""
+    """Replaces the RPN. `propose` works on padded batches, and `forward` is Detectron2's."""
 
     @configurable
     def __init__(
@@ -66,13 +65,13 @@ class CornerProposalGenerator(nn.Module):
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         denet = cfg.MODEL.DENET
         in_feature = feature_with_stride(input_shape, denet.STRIDE)
-        head = choose(CORNER_HEADS, denet.CORNERS.HEAD, "MODEL.DENET.CORNERS.HEAD")
-        loss = choose(CORNER_LOSSES, denet.CORNERS.LOSS, "MODEL.DENET.CORNERS.LOSS")
         return {
             "in_feature": in_feature,
             "stride": denet.STRIDE,
-            "head": head(input_shape[in_feature].channels),
-            "loss": loss(denet.CORNERS.LOSS_WEIGHT),
+            "head": build_part(
+                CORNER_HEAD_REGISTRY, cfg, channels=input_shape[in_feature].channels
+            ),
+            "loss": build_part(CORNER_LOSS_REGISTRY, cfg, weight=denet.CORNERS.LOSS_WEIGHT),
             "search": CornerSearch(**{key.lower(): value for key, value in denet.SEARCH.items()}),
         }
 
@@ -122,9 +121,8 @@ class CornerProposalGenerator(nn.Module):
 
 def _edge_offsets(offsets: Tensor, cells: Tensor) -> Tensor:
     """B×K×4: for each edge, the mean offset of its two corners."""
-    top_left, top_right, bottom_left, bottom_right = read_at(offsets, corner_points(cells)).unbind(
-        1
-    )
+    corners = read_at(offsets, corner_points(cells))
+    top_left, top_right, bottom_left, bottom_right = corners.unbind(1)
     sums = [
         top_left[..., 0] + bottom_left[..., 0],
         top_left[..., 1] + top_right[..., 1],

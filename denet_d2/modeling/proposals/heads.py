@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import conv_bn_relu, start_at
+from ..parts import CORNER_HEAD_REGISTRY
 
 
 class CornerMaps(NamedTuple):
@@ -20,6 +21,7 @@ class CornerMaps(NamedTuple):
     log_sizes: Tensor | None = None  # B×8×H×W: per type, the box's log width and height in cells
 
 
+@CORNER_HEAD_REGISTRY.register()
 class LinearCornerHead(nn.Module):
     """The paper's head. One logit stands for its two-way softmax."""
 
@@ -31,6 +33,7 @@ class LinearCornerHead(nn.Module):
         return CornerMaps(self.logits(features).float())
 
 
+@CORNER_HEAD_REGISTRY.register()
 class PooledCornerHead(nn.Module):
     """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column."""
 
@@ -52,6 +55,3 @@ class PooledCornerHead(nn.Module):
         context = self.expand(columns.permute(0, 3, 1, 2) + rows.permute(0, 3, 1, 2))
         outputs = self.outputs(self.mix(features + context))
         return CornerMaps(*outputs.float().split([4, 8, 8], dim=1))
-
-
-CORNER_HEADS = {head.__name__: head for head in (LinearCornerHead, PooledCornerHead)}

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from ..boxes import extent
 from ..heatmaps import draw_gaussians
+from ..parts import CORNER_LOSS_REGISTRY
 from .cells import box_cells, cell_edges, clamp_into, corner_points, flat_index, read_at
 from .heads import CornerMaps
 
 
+@CORNER_LOSS_REGISTRY.register()
 class CrossEntropyCornerLoss(nn.Module):
     """The first term of the paper's Equation 2. Corners outside the map are discarded."""
 
@@ -31,6 +33,7 @@ class CrossEntropyCornerLoss(nn.Module):
         return {"loss_corner": loss * (self.weight / math.log(2))}
 
 
+@CORNER_LOSS_REGISTRY.register()
 class FocalCornerLoss(nn.Module):
     """CornerNet's focal loss, and L1 on offsets and sizes around the true cells."""
 
@@ -91,6 +94,3 @@ def _neighbours(points: Tensor, sigmas: Tensor, heat: Tensor) -> tuple[Tensor, T
     hottest = heat.flatten(2).gather(2, flat_index(near, width).flatten(2)).view_as(own)
     weights = own.sqrt() * (own >= 0.99 * hottest)
     return near, weights / weights.sum(-1, keepdim=True).clamp(min=1)
-
-
-CORNER_LOSSES = {loss.__name__: loss for loss in (CrossEntropyCornerLoss, FocalCornerLoss)}

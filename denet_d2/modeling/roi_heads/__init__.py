@@ -1,5 +1,5 @@
 from .fc_head import FCHead
-from .grids import BoxGrid, ContextGrid, OffsetGrid
+from .grids import BoxGrid, ContextGrid, Grid, OffsetGrid
 from .level_sum import LevelSum
 from .predictors import FocalPredictor, QualityPredictor, SoftmaxPredictor
 from .samplers import GroundTruthRoISampler, JitteredRoISampler
@@ -12,6 +12,7 @@ __all__ = [
     "DetectionSelector",
     "FCHead",
     "FocalPredictor",
+    "Grid",
     "GroundTruthRoISampler",
     "JitteredRoISampler",
     "LevelSum",

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..boxes import extent
+from ..parts import GRID_REGISTRY
 
 
 def sample(maps: Tensor, cells: Tensor) -> Tensor:
@@ -51,6 +52,7 @@ class Grid(nn.Module):
         raise NotImplementedError
 
 
+@GRID_REGISTRY.register()
 class BoxGrid(Grid):
     """The paper's: from edge to edge, with the size as a share of the network's input."""
 
@@ -64,6 +66,7 @@ class BoxGrid(Grid):
         return extent(boxes) / self.input_size
 
 
+@GRID_REGISTRY.register()
 class ContextGrid(Grid):
     """DeNet+'s: an eighth wider on each side, so that the head sees where the object ends."""
 
@@ -73,6 +76,7 @@ class ContextGrid(Grid):
         return (extent(boxes).clamp(min=1) / 64).log()
 
 
+@GRID_REGISTRY.register()
 class OffsetGrid(ContextGrid):
     """Also tells the head how far each sample's cell lies from its point.
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..boxes import center, extent, generalized_iou, iou, on_edges
 from ..heatmaps import draw_gaussians
 from ..layers import start_at
+from ..parts import PREDICTOR_REGISTRY
 from ..structures import Targets
 from .grids import sample
 from .level_sum import LevelSum
@@ -41,6 +42,7 @@ def _sides(boxes: Tensor) -> Tensor:
     return extent(boxes).clamp(min=1)
 
 
+@PREDICTOR_REGISTRY.register()
 class SoftmaxPredictor(nn.Module):
     """The paper's: a softmax with a background class, and R-CNN's class-agnostic box deltas."""
 
@@ -87,6 +89,7 @@ class SoftmaxPredictor(nn.Module):
         return predictions.logits.softmax(-1)[..., :-1]
 
 
+@PREDICTOR_REGISTRY.register()
 class FocalPredictor(SoftmaxPredictor):
     """The paper's, with RetinaNet's sigmoids and focal loss in place of the softmax."""
 
@@ -104,6 +107,7 @@ class FocalPredictor(SoftmaxPredictor):
         return predictions.logits.sigmoid()
 
 
+@PREDICTOR_REGISTRY.register()
 class QualityPredictor(nn.Module):
     """DeNet+'s: a class's score estimates the refined box's IoU, helped by a dense class map.
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..boxes import clip, extent, on_edges
+from ..parts import ROI_SAMPLER_REGISTRY
 from ..structures import RoIs, Targets
 
 MIN_RANDOM_PIXELS = 8
@@ -21,6 +22,7 @@ def _fill_at_random(boxes: Tensor, valid: Tensor, slots: int, total: int, sizes:
     return filled
 
 
+@ROI_SAMPLER_REGISTRY.register()
 class GroundTruthRoISampler(nn.Module):
     """The paper's: the ground truth, the best proposals, and 10% random boxes."""
 
@@ -34,6 +36,7 @@ class GroundTruthRoISampler(nn.Module):
         return _fill_at_random(boxes, valid, self.count - self.count // 10, self.count, sizes)
 
 
+@ROI_SAMPLER_REGISTRY.register()
 class JitteredRoISampler(nn.Module):
     """DeNet+'s: a quarter jittered ground truth, the best proposals, and 10% random boxes."""
 
@@ -52,8 +55,3 @@ class JitteredRoISampler(nn.Module):
         boxes = torch.cat([clip(moved, sizes), rois.boxes[:, searched]], 1)
         valid = torch.cat([(objects > 0).expand(-1, jittered), rois.valid[:, searched]], 1)
         return _fill_at_random(boxes, valid, slots, self.count, sizes)
-
-
-ROI_SAMPLERS = {
-    sampler.__name__: sampler for sampler in (GroundTruthRoISampler, JitteredRoISampler)
-}

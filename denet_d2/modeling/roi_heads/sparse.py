@@ -10,32 +10,26 @@ from detectron2.structures import ImageList, Instances
 from fvcore.nn.weight_init import c2_msra_fill
 from torch import Tensor, nn
 
-from ...config import choose
 from ...errors import UserError
+from ...inputs import InputSpec
 from ..boxes import area, clip
 from ..layers import feature_with_stride
+from ..parts import GRID_REGISTRY, PREDICTOR_REGISTRY, ROI_SAMPLER_REGISTRY, build_part
 from ..structures import Detections, RoIs, Targets, size_tensor
 from .fc_head import FCHead
-from .grids import BoxGrid, ContextGrid, Grid, OffsetGrid, sample
+from .grids import Grid, sample
 from .level_sum import LevelSum
-from .predictors import (
-    FOREGROUND_IOU,
-    FocalPredictor,
-    Predictions,
-    QualityPredictor,
-    SoftmaxPredictor,
-)
-from .samplers import ROI_SAMPLERS
+from .predictors import FOREGROUND_IOU, Predictions
 from .selection import DetectionSelector
 
-LEAST_VALUES = {"GRID_SIZE": 3, "ROIS_PER_IMAGE": 2, "NMS_CANDIDATES": 1, "SVD_RANK": 0}
+MIN_VALUES = {"GRID_SIZE": 3, "ROIS_PER_IMAGE": 2, "NMS_CANDIDATES": 1, "SVD_RANK": 0}
 
 
 @ROI_HEADS_REGISTRY.register()
 class SparseROIHeads(StandardROIHeads):
     """Classifies each RoI from a grid of nearest-neighbour samples, in place of ROIAlign.
 
-    `losses` and `detect` are the batched cores, and `forward` is Detectron2's interface.
+    `losses` and `detect` work on padded batches, and `forward` is Detectron2's interface.
     `projection` turns the backbone's outputs into the sampling map. `stock` are the arguments of
     `StandardROIHeads` for its mask and keypoint heads, and for the choice of their training RoIs.
     """
@@ -48,7 +42,7 @@ class SparseROIHeads(StandardROIHeads):
         roi_sampler: nn.Module,
         grid: Grid,
         fc_head: FCHead,
-        predictor: SoftmaxPredictor | QualityPredictor,
+        predictor: Any,
         selector: DetectionSelector,
         **stock: Any,
     ) -> None:
@@ -79,9 +73,9 @@ class SparseROIHeads(StandardROIHeads):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         head, stride, stock = cfg.MODEL.DENET.HEAD, cfg.MODEL.DENET.STRIDE, cfg.MODEL.ROI_HEADS
-        for key, least in LEAST_VALUES.items():
-            if head[key] < least:
-                raise UserError(f"MODEL.DENET.HEAD.{key} must be at least {least}.")
+        for key, minimum in MIN_VALUES.items():
+            if head[key] < minimum:
+                raise UserError(f"MODEL.DENET.HEAD.{key} must be at least {minimum}.")
         if not head.FC_DIMS:
             raise UserError("MODEL.DENET.HEAD.FC_DIMS must name at least one layer.")
         if (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON) and {*stock.IN_FEATURES} - {*input_shape}:
@@ -94,28 +88,20 @@ class SparseROIHeads(StandardROIHeads):
         projection = LevelSum(channels, head.FEATURES)
         for level in projection.levels:
             c2_msra_fill(level)
-        grids = {
-            "BoxGrid": lambda: BoxGrid(head.GRID_SIZE, stride, max(cfg.INPUT.MIN_SIZE_TRAIN)),
-            "ContextGrid": lambda: ContextGrid(head.GRID_SIZE, stride),
-            "OffsetGrid": lambda: OffsetGrid(head.GRID_SIZE, stride),
-        }
-        grid = choose(grids, head.GRID, "MODEL.DENET.HEAD.GRID")()
-        common = head.FC_DIMS[-1], stock.NUM_CLASSES, head.CLASS_LOSS_WEIGHT, head.BOX_LOSS_WEIGHT
-        predictors = {
-            "SoftmaxPredictor": lambda: SoftmaxPredictor(*common),
-            "FocalPredictor": lambda: FocalPredictor(*common),
-            "QualityPredictor": lambda: QualityPredictor(*common, channels, stride, head.SCENE),
-        }
-        roi_sampler = choose(ROI_SAMPLERS, head.ROI_SAMPLER, "MODEL.DENET.HEAD.ROI_SAMPLER")
+        side = InputSpec.from_config(cfg, training=True).side
+        grid = build_part(GRID_REGISTRY, cfg, size=head.GRID_SIZE, stride=stride, input_size=side)
+        sizes = {"hidden": head.FC_DIMS[-1], "num_classes": stock.NUM_CLASSES}
+        weights = {"class_weight": head.CLASS_LOSS_WEIGHT, "box_weight": head.BOX_LOSS_WEIGHT}
+        maps = {"channels": channels, "stride": stride, "scene": head.SCENE}
         return {
             **super().from_config(cfg, input_shape),
             "projection": projection,
-            "roi_sampler": roi_sampler(head.ROIS_PER_IMAGE),
+            "roi_sampler": build_part(ROI_SAMPLER_REGISTRY, cfg, count=head.ROIS_PER_IMAGE),
             "grid": grid,
             "fc_head": FCHead(
                 head.GRID_SIZE**2 * head.FEATURES, head.FC_DIMS, head.SVD_RANK, grid.size_features
             ),
-            "predictor": choose(predictors, head.PREDICTOR, "MODEL.DENET.HEAD.PREDICTOR")(),
+            "predictor": build_part(PREDICTOR_REGISTRY, cfg, **sizes, **weights, **maps),
             "selector": DetectionSelector(
                 stock.SCORE_THRESH_TEST,
                 head.NMS_CANDIDATES,

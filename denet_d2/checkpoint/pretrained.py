@@ -1,17 +1,16 @@
-"""ImageNet ResNets in torchvision's naming, which timm shares, and the hub that serves them."""
+"""ImageNet classifiers in torchvision's and timm's naming, and the hub that serves them."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-import torch
+from detectron2.modeling import ResNet
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from detectron2.utils.file_io import PathHandler, PathManager
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
 from ..errors import UserError
-from ..files import cache_folder, replacing
+from ..modeling.backbone import find_pretrained
 
 HUB_PREFIX = "hf://"
 WEIGHT_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors")
@@ -26,22 +25,26 @@ _RENAMES = [
 ]
 
 
-def is_imagenet(tensors: dict[str, Any]) -> bool:
-    return any(name.startswith("layer1.") for name in tensors)
+def is_classifier(tensors: dict[str, Any]) -> bool:
+    parts = "backbone.", "proposal_generator.", "roi_heads."
+    return not any(name.startswith(parts) for name in tensors)
 
 
-def to_detectron2_names(tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
-    """The ResNet without its classifier, named as Detectron2's ResNet at `prefix`."""
-    renamed = {}
-    for name, tensor in tensors.items():
-        if not name.startswith("fc.") and not name.endswith("num_batches_tracked"):
-            for pattern, replacement in _RENAMES:
-                name = re.sub(pattern, replacement, name)
-            renamed[prefix + name] = tensor
-    return renamed
+def for_backbone(model: nn.Module, tensors: dict[str, Any], source: str) -> dict[str, Any]:
+    """A classifier's tensors without its head, under the names that they have in `model`."""
+    prefix, backbone = find_pretrained(model)
+    if backbone is None:
+        raise UserError(f"{source} is a classifier, but the backbone is no ResNet and not timm's.")
+    _check_settings(model, source)
+    if not isinstance(backbone, ResNet):
+        own = backbone.features.model.state_dict()
+        return {f"{prefix}features.model.{name}": tensors[name] for name in own.keys() & tensors}
+    for pattern, replacement in _RENAMES:
+        tensors = {re.sub(pattern, replacement, name): value for name, value in tensors.items()}
+    return {prefix + name: value for name, value in tensors.items() if not name.startswith("fc.")}
 
 
-def check_imagenet_settings(model: nn.Module, source: str) -> None:
+def _check_settings(model: nn.Module, source: str) -> None:
     """With Detectron2's Caffe defaults every tensor fits, and the features are wrong."""
     blocks = [block for block in model.modules() if isinstance(block, BottleneckBlock)]
     if any(block.conv1.stride != (1, 1) for block in blocks):
@@ -77,8 +80,8 @@ def download(repository: str) -> Path:
     except Exception as error:  # its HTTP library's errors share no base with its own
         raise UserError(
             f"Cannot get the weights {repository} ({type(error).__name__}). Download "
-            f"https://huggingface.co/{repository}/resolve/main/model.safetensors, or torchvision's "
-            ".pth file of the same ResNet, and add `MODEL.WEIGHTS path/to/file` to the command."
+            f"https://huggingface.co/{repository}/resolve/main/model.safetensors, or for a ResNet "
+            "torchvision's .pth file, and add `MODEL.WEIGHTS path/to/file` to the command."
         ) from error
 
 
@@ -89,13 +92,7 @@ class HubHandler(PathHandler):
         return [HUB_PREFIX]
 
     def _get_local_path(self, path: str, **kwargs: Any) -> str:
-        repository = path.removeprefix(HUB_PREFIX)
-        tensors = to_detectron2_names(load_file(download(repository)))
-        converted = cache_folder() / (repository.replace("/", "--") + ".pth")
-        converted.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(converted) as partial:
-            torch.save({"model": tensors, "matching_heuristics": True, HUB_PREFIX: path}, partial)
-        return str(converted)
+        return str(download(path.removeprefix(HUB_PREFIX)))
 
 
 PathManager.register_handler(HubHandler())

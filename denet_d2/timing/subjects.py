@@ -10,15 +10,17 @@ import torch
 from detectron2.config import CfgNode
 
 from ..checkpoint import ModelInfo
+from ..config import Family
+from ..data import InferenceMapper
 from ..data.labels import to_proposals
 from ..data.pixels import resize
 from ..data.shapes import draw_scene
 from ..inference import Predictor
-from ..inference.cuda_graphs import GraphedCore
+from ..inference.cuda_graphs import CudaGraphs
 from ..inference.detectors import fast_detector
 from ..inference.folding import fold
 from ..modeling import DeNet
-from ..modeling.meta_arch import runs_on_cores
+from ..modeling.meta_arch import has_static_shapes
 from ..modeling.structures import size_tensor
 from .measures import Call, gigaflops, percent_outside_layers, times_in_turns
 from .untrained import busy_model
@@ -46,9 +48,10 @@ def record_of(size: tuple[int, int]) -> dict[str, Any]:
 
 
 def _record_for(cfg: CfgNode) -> dict[str, Any]:
-    side, count = cfg.INPUT.MAX_SIZE_TEST, cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST
+    mapper = InferenceMapper.from_config(cfg)
+    side, count = mapper.max_size, mapper.proposals
     record = record_of((side, side))
-    if cfg.MODEL.LOAD_PROPOSALS:
+    if count:
         boxes = np.sort(np.random.default_rng(0).uniform(0, side, (count, 2, 2)), axis=1)
         rows = np.column_stack([boxes.reshape(count, 4), np.zeros(count)])
         record["proposals"] = to_proposals(rows, record["image"])
@@ -90,11 +93,11 @@ def untrained(info: ModelInfo) -> Any:
 
 def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterator[Subject]:
     """`plain` is the predictor's model as it was trained, or None for an exported one."""
-    side, padding = predictor.mapper.max_size, predictor.detector.padding
+    side, spec = predictor.mapper.max_size, predictor.detector.input_spec
     yield from _ours_at((side, side), name, predictor, plain, seconds)
     # The peers' usual input is a 4:3 photo, on which a model may save work as they do.
     photo = round(side * USUAL_SIZE[0] / USUAL_SIZE[1]), side
-    if padding and padding.shape([photo]) != padding.shape([(side, side)]):
+    if spec and spec.padded([photo]) != spec.padded([(side, side)]):
         yield from _ours_at(photo, name, predictor, plain, seconds)
 
 
@@ -105,14 +108,14 @@ def _ours_at(
     predictor.threshold = 0
 
     def call_for(batch: int) -> Call:
-        predictor.batch_size = batch if isinstance(model, DeNet) else 1
+        predictor.batch_size = batch if Family(predictor.info.cfg).batched else 1
         return partial(predictor, [picture] * batch if batch > 1 else picture)
 
     if plain is None:
         yield Subject(name, size, predictor.detector.precision, torch.device("cpu"), call_for)
         return
     facts = size_of(plain, partial(fold(plain), [record_of(size)]))
-    if runs_on_cores(model):
+    if has_static_shapes(model):
         facts |= _stages(model, size, seconds)
         if model.device.type == "cpu":
             layers = [module for module in model.modules() if hasattr(module, "weight")]
@@ -127,21 +130,23 @@ def _ours_at(
         lambda batch: partial(model, [record_of(size)] * batch),
     )
 
-    if isinstance(core := getattr(predictor.detector, "core", None), GraphedCore):
+    if isinstance(graphs := getattr(predictor.detector, "graphs", None), CudaGraphs):
 
         def replay_for(batch: int) -> Call:
-            pixels, sizes = model.padding.batch([record_of(size)["image"]] * batch)
-            return partial(core.replay, pixels.to(core.device), size_tensor(sizes, core.device))
+            pixels, sizes = model.input_spec.batch([record_of(size)["image"]] * batch)
+            return partial(
+                graphs.replay, pixels.to(graphs.device), size_tensor(sizes, graphs.device)
+            )
 
         yield Subject(
-            f"{name}, on the device", size, predictor.detector.precision, core.device, replay_for
+            f"{name}, on the device", size, predictor.detector.precision, graphs.device, replay_for
         )
 
 
 def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:
     """A model that reads or writes stored proposals. As in the papers, making them is not timed."""
-    size = (cfg.INPUT.MAX_SIZE_TEST,) * 2
     record, detector = _record_for(cfg), fast_detector(plain)
+    size = tuple(record["image"].shape[1:])
 
     def call_for(batch: int) -> Call:
         return partial(detector, [record] * batch)

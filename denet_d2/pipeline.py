@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from ..devices import usable_cores
-from ..errors import UserError, attempt
+from .devices import usable_cores
+from .errors import UserError, attempt
 
 
 def map_ahead[Item, Result](

@@ -11,7 +11,7 @@ from ..data.labels import Record
 from ..modeling.build import build_detector
 
 # At this logit, half of a map lies above the paper's threshold of 0.01.
-LEAST_BIAS = -4.6
+MIN_BIAS = -4.6
 
 
 def _spread_outputs(layer: Any, inputs: tuple[Tensor]) -> None:
@@ -20,7 +20,7 @@ def _spread_outputs(layer: Any, inputs: tuple[Tensor]) -> None:
     flat = layer.weight.flatten(1)
     layer.weight -= flat.mean(1).view(-1, *[1] * (layer.weight.dim() - 1))
     layer.weight /= inputs[0].std() * flat.shape[1] ** 0.5
-    layer.bias.clamp_(min=LEAST_BIAS)
+    layer.bias.clamp_(min=MIN_BIAS)
 
 
 @torch.no_grad()

@@ -11,12 +11,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 Call = Callable[[], Any]
-ROUNDS, MOST_CALLS_PER_ROUND = 5, 100
+ROUNDS, MAX_CALLS_PER_ROUND = 5, 100
 
 
 def _repeat(call: Call, device: torch.device, seconds: float) -> list[float]:
     times: list[float] = []
-    while not times or (sum(times) < seconds and len(times) < MOST_CALLS_PER_ROUND):
+    while not times or (sum(times) < seconds and len(times) < MAX_CALLS_PER_ROUND):
         start = time.perf_counter()
         call()
         if device.type == "cuda":

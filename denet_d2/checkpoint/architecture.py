@@ -1,0 +1,39 @@
+"""The settings that give a model's weights their meaning: all that are not listed here."""
+
+import json
+import re
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..config import default_config, training_size
+from ..config.queries import flatten, unused
+
+# Where the model runs, how it learns, what it keeps of its results, and which parts it has, which
+# the tensors' names show.
+_FREE = re.compile(
+    r"\.(WEIGHTS|DEVICE|FREEZE_AT|NORM|NUM_CLASSES|SVD_RANK|ROI_SAMPLER|TRAIN_ON_PRED_BOXES)$"
+    r"|LOSS|SMOOTH_L1|IOU|_PER_IMAGE|POSITIVE_FRACTION|APPEND_GT|THRESH|TOPK|CANDIDATES|\.SEARCH\."
+    r"|META_ARCHITECTURE|LOAD_PROPOSALS|_ON$|PROPOSAL_GENERATOR"
+)
+# Fine-tuning adapts the weights to another size of input, or another camera.
+ADAPTABLE = "INPUT.MIN_SIZE_TRAIN", "INPUT.VALUE_RANGE", "MODEL.ANCHOR_GENERATOR.SIZES"
+
+
+def architecture_of(cfg: CfgNode) -> dict[str, Any]:
+    """Plain values, by config key."""
+    given = flatten(cfg)
+    keys = "INPUT.FORMAT", "INPUT.VALUE_RANGE", *flatten(default_config().MODEL, "MODEL.")
+    values = {key: given[key] for key in keys if not _FREE.search(key) and not unused(cfg, key)}
+    if values.get("MODEL.DENET.HEAD.GRID") == "BoxGrid":  # it gives sizes as shares of the input
+        values["INPUT.MIN_SIZE_TRAIN"] = [training_size(cfg)]
+    return json.loads(json.dumps(values, sort_keys=True))
+
+
+def differences(trained: dict[str, Any], cfg: CfgNode) -> str:
+    """The settings, as KEY VALUE words, that would give `cfg` the architecture `trained`."""
+    return " ".join(
+        f"{key} {json.dumps(str(trained[key]).replace(' ', ''))}"
+        for key, value in architecture_of(cfg).items()
+        if trained.get(key, value) != value
+    )
