@@ -85,10 +85,13 @@ def _numbered_series(paths: Sequence[str]) -> Iterable[tuple[str, list[int]]]:
     patterns = [(Path(path).parent, *part[::2]) for path, part in zip(paths, parts, strict=True)]
     for alike in same_key(patterns):
         words, numbers = parts[alike[0]][::2], [list(map(int, parts[i][1::2])) for i in alike]
-        varying = [k for k, column in enumerate(zip(*numbers, strict=True)) if len(set(column)) > 1]
-        if varying:
+        distinct = [len(set(column)) for column in zip(*numbers, strict=True)]
+        if varying := [k for k, values in enumerate(distinct) if values > 1]:
             counter = max(varying, key=lambda k: ("frame" in words[k], k))
-            for rows in same_key((*row[:counter], *row[counter + 1 :]) for row in numbers):
+            # A number that no two images share, such as a time, does not name a video.
+            count = len(set(map(tuple, numbers)))
+            shared = [k for k in varying if k != counter and distinct[k] < count]
+            for rows in same_key(tuple(row[k] for k in shared) for row in numbers):
                 ordered = sorted((numbers[row], paths[alike[row]], alike[row]) for row in rows)
                 if len(ordered) > 1:
                     yield " ".join(parts[alike[0]]).replace("mp 4", "mp4"), [o[2] for o in ordered]

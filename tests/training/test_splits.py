@@ -137,6 +137,11 @@ def test_a_single_video_is_split_in_a_block(pattern, tmp_path):
     assert hold_out(sorted(frames, key=str))[1] == sorted(frames[-12:], key=str)
 
 
+def test_frames_may_be_named_by_their_time_too(tmp_path):
+    names = [f"cam{c}_frame{n}_{9000 * c + 40 * n}ms.png" for c in range(2) for n in range(3)]
+    assert videos([str(tmp_path / name) for name in names]) == [[0, 1, 2], [3, 4, 5]]
+
+
 @pytest.mark.parametrize("pattern", ["cam%d_{:03}.png", "take%d/{}.png", "frame{}_cam%d.png"])
 def test_one_of_many_videos_is_held_out_whole(pattern, tmp_path):
     clips = [pan(tmp_path, pattern % n, 15, start=100 * n) for n in range(8)]
