@@ -56,3 +56,9 @@ def test_only_a_few_images_and_no_labels_are_skipped(tmp_path):
     assert set(scenes(load_dataset(tmp_path, skip_broken=True))["train"]) == {"a", "b", "0"}
     replace(tmp_path / "Annotations/a.xml", "<xmin>9", "<xmin>nine")
     assert "1 fault" in message(tmp_path, skip_broken=True)
+
+
+def test_a_split_whose_images_are_all_skipped_is_left_out(tmp_path):
+    STANDARD["coco"](tmp_path, BOTH | {"test": {"d": VAL["c"]}})
+    (tmp_path / "test/d.jpg").write_bytes(b"")
+    assert scenes(load_dataset(tmp_path, skip_broken=True)) == BOTH

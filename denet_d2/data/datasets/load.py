@@ -86,4 +86,5 @@ def _join_splits(datasets: dict[Path, Splits], findings: Findings) -> Splits:
                         f"{first} and {path} both label {record['file_name']}. Give one."
                     )
             joined.setdefault(name, []).extend(records)
-    return {name: with_unique_ids(joined[name], name, findings) for name in in_order(joined)}
+    names = [name for name in in_order(joined) if joined[name]]  # all may have been skipped
+    return {name: with_unique_ids(joined[name], name, findings) for name in names}
