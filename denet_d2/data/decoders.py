@@ -4,6 +4,7 @@ The libraries for rarer formats are imported on first use.
 """
 
 import re
+import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -117,7 +118,10 @@ def decode(
 def from_pillow(image: Image.Image) -> Decoded:
     # Loading turns a TIFF and removes its tag, so the tag is read afterwards.
     image.load()
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # viewers ignore a broken EXIF block too
+        orientation = 1
     return Decoded(np.asarray(image) if _has_deep_mode(image) else image, image.size, orientation)
 
 
@@ -137,7 +141,7 @@ def _open(file: BinaryIO, signature: bytes) -> Image.Image:
         try:
             from pillow_heif import HeifImageFile
         except ImportError:
-            raise UserError("reading HEIC needs an extra: pip install 'denet_d2[heic]'") from None
+            raise UserError("reading HEIC needs a library: pip install pillow-heif") from None
         return HeifImageFile(file)
     return Image.open(file)
 

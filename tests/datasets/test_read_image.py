@@ -237,5 +237,13 @@ def test_heic(orientation, tmp_path):
 def test_heic_names_its_extra(tmp_path, monkeypatch):
     (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(UserError, match=r"a\.heic: .*denet_d2\[heic\]"):
+    with pytest.raises(UserError, match=r"a\.heic: .*pip install pillow-heif"):
         read_image(tmp_path / "a.heic")
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0not a TIFF header", b"Exif\0\0II*\0"])
+def test_a_broken_exif_block_does_not_spoil_the_pixels(suffix, exif, tmp_path):
+    path = tmp_path / f"a.{suffix}"
+    Image.new("RGB", (16, 8), (90, 90, 90)).save(path, exif=exif, dpi=(72, 72))
+    assert_shows(read_image(path), np.full((8, 16, 3), 90))
