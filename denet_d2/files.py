@@ -1,15 +1,15 @@
 """Writing files: never over a user's, and never by halves, even in a crash or on a full disk."""
 
+import fcntl
 import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -94,7 +94,10 @@ class OutputFolder:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """Yield a temporary folder, whose files come here together once all are complete."""
-        with _scratch() as scratch, ExitStack() as stack:
+        # Not in the user's folder, where a kill during the long work would leave it.
+        temporary = Path(tempfile.gettempdir())
+        with _draft(temporary, ".denet", sweep=True) as scratch, ExitStack() as stack:
+            scratch.mkdir(0o700)
             yield scratch
             drafts: dict[str | Path, Path] = {}
             for file in scratch.iterdir():
@@ -107,17 +110,14 @@ class OutputFolder:
         return {_identity(path) for path in map(Path, self._inputs) if path.exists()}
 
     def _entry(self, name: str | Path, content: Path) -> tuple[str, ...]:
-        with content.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return self.command, Path(name).as_posix(), digest
+        return self.command, Path(name).as_posix(), sha256(content)
 
-    @contextmanager
-    def _replacing(self, name: str | Path, durable: bool) -> Iterator[Path]:
+    def _replacing(self, name: str | Path, durable: bool) -> AbstractContextManager[Path]:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path, durable, sweep=path.parent not in self._swept) as draft:
-            self._swept.add(path.parent)
-            yield draft
+        sweep = path.parent not in self._swept
+        self._swept.add(path.parent)
+        return replacing(path, durable, sweep)
 
     def _admit(self, drafts: dict[str | Path, Path]) -> None:
         """Note drafts before they move, so that after a kill both old and new content is known."""
@@ -150,16 +150,20 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.write_bytes(_encoded(content))
 
 
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
+def staging(folder: Path) -> AbstractContextManager[Path]:
     """`OutputFolder.staging`, in place of whatever files of those names `folder` has."""
-    with OutputFolder(folder, "", recognise=lambda _: True, ledger=False).staging() as scratch:
-        yield scratch
+    return OutputFolder(folder, "", recognise=lambda _: True, ledger=False).staging()
 
 
 def cache_folder() -> Path:
     """For what can be made again. It follows TORCH_HOME."""
     return Path(torch.hub.get_dir(), "denet_d2")
+
+
+def sha256(path: str | Path) -> str:
+    """The hash of a file's content, as 64 hexadecimal digits."""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _encoded(content: str | bytes) -> bytes:
@@ -169,14 +173,6 @@ def _encoded(content: str | bytes) -> bytes:
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    # Not in the user's folder, where a kill during the long work would leave it.
-    with _draft(Path(tempfile.gettempdir()), ".denet", sweep=True) as folder:
-        folder.mkdir(0o700)
-        yield folder
 
 
 @contextmanager
@@ -205,13 +201,10 @@ def _lock(folder: Path, shared: bool) -> Iterator[bool]:
     """Try to lock a folder, and yield whether that worked. Some file systems have no locks."""
     locked = False
     with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-                fcntl.flock(handle, fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
-                locked = True
+        with suppress(OSError):
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
+            locked = True
         yield locked
 
 

@@ -52,10 +52,6 @@ def _signature(path: str | Path) -> bytes:
         return file.read(32)
 
 
-def _is_avif(signature: bytes) -> bool:
-    return signature[4:8] == b"ftyp" and (b"avif" in signature or b"avis" in signature)
-
-
 def _check_size(pixels: int) -> None:
     if pixels > MAX_PIXELS:
         raise UserError(
@@ -93,13 +89,12 @@ def decode(
     """`long_side` and `page` are those of `read_reduced`, and `as_stored` that of `tiff.decode`."""
     if page and not 0 <= page < page_count(path):
         raise UserError(f"there is no page {page}, counting from 0")
+    signature = _signature(path)
+    if signature.startswith(_TIFF):
+        return _decode_tiff(path, page, as_stored)
+    if signature[4:8] == b"ftyp" and (b"avif" in signature or b"avis" in signature):
+        return _decode_avif(Path(path).read_bytes())
     with Path(path).open("rb") as file:
-        signature = file.read(32)
-        file.seek(0)
-        if signature.startswith(_TIFF):
-            return _decode_tiff(path, page, as_stored)
-        if _is_avif(signature):
-            return _decode_avif(file.read())
         image = _open(file, signature)
         width, height = image.size
         _check_size(width * height)

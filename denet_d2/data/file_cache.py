@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,7 @@ def cached(kind: str, function: Callable[[str], Any], paths: Iterable[str]) -> d
                 results[path] = json.loads(row[0])
     missing, start = [path for path in stamps if path not in results], time.monotonic()
     with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-        batches = (
-            missing[i : i + _FILES_PER_TASK] for i in range(0, len(missing), _FILES_PER_TASK)
-        )
+        batches = batched(missing, _FILES_PER_TASK)  # noqa: B911 (3.12 has no `strict`)
         for done in pool.map(lambda batch: {p: attempt(function, p) for p in batch}, batches):
             results |= done
     if time.monotonic() - start >= MIN_SECONDS:

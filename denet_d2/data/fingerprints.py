@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..files import sha256
 from .file_cache import cached
 from .labels import Record
 
@@ -12,15 +13,10 @@ from .labels import Record
 _DIGITS, _V1_DIGITS = 16, 12
 
 
-def _content_hash(path: str) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
-
-
 def fingerprints(records: Sequence[Record]) -> list[str]:
     """For each dataset dict, a hash of its image file's content, as 16 hexadecimal digits."""
     paths = [record["file_name"] for record in records]
-    hashes = cached("sha256", _content_hash, paths)
+    hashes = cached("sha256", lambda path: sha256(path)[:_DIGITS], paths)
     return [hashes[path] for path in paths]
 
 

@@ -7,7 +7,7 @@ from detectron2.structures import BoxMode
 from denet_d2.data import decoders
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.image_check import Size, check_images
-from denet_d2.data.datasets.records import Sample
+from denet_d2.data.datasets.records import Sample, all_samples
 from denet_d2.data.datasets.tree import stem_of
 
 MAX_BOXES_PER_IMAGE = 20_000
@@ -31,30 +31,21 @@ def to_dicts(
         Dataset dicts by split name, less the faulty ones. Boxes are x0, y0, x1, y1 in the
         upright image's pixels.
     """
-    # The splits of a per-image format share their samples, so each is checked and counted once.
-    samples = {id(sample): sample for split in splits.values() for sample in split}
-    for sample in samples.values():
+    samples = all_samples(splits)
+    for sample in samples:
         if len(sample.boxes) > MAX_BOXES_PER_IMAGE:
             excess = f"{len(sample.boxes):,} boxes, over the limit of {MAX_BOXES_PER_IMAGE:,}"
             findings.fault(sample.source, f"{sample.image} has {excess} per image")
             findings.raise_faults("Cut such images into tiles. The images were not checked.")
-    sizes = {s.image: s.size for s in samples.values() if trust_sizes and s.size}
-    unknown = dict.fromkeys(s.image for s in samples.values() if s.image not in sizes)
-    with findings.checking_images():
-        sizes |= check_images(list(unknown), findings)
-        fitting = {
-            key: sample
-            for key, sample in samples.items()
-            if sample.image in sizes and _fits(sample, sizes[sample.image], findings)
-        }
+    sizes = {s.image: s.size for s in samples if trust_sizes and s.size}
+    sizes |= check_images([s.image for s in samples if s.image not in sizes], findings)
     class_ids = {name: index for index, name in enumerate(classes)}
     records = {
-        key: _record(sample, sizes[sample.image], class_ids, findings)
-        for key, sample in fitting.items()
+        sample: _record(sample, sizes[sample.image], class_ids, findings)
+        for sample in samples
+        if sample.image in sizes and _fits(sample, sizes[sample.image], findings)
     }
-    return {
-        name: [records[id(s)] for s in split if id(s) in records] for name, split in splits.items()
-    }
+    return {name: [records[s] for s in split if s in records] for name, split in splits.items()}
 
 
 def _fits(sample: Sample, size: Size, findings: Findings) -> bool:
@@ -66,9 +57,8 @@ def _fits(sample: Sample, size: Size, findings: Findings) -> bool:
         return True
     message = f"the image is {size[1]}x{size[0]}, but {sample.source} says "
     message += f"{sample.size[1]}x{sample.size[0]}, so where its boxes belong is unknown"
-    findings.fault(
-        sample.image, message + " (was it labelled without its EXIF rotation?)" * swapped
-    )
+    message += " (was it labelled without its EXIF rotation?)" * swapped
+    findings.fault(sample.image, message, of_image=True)
     return False
 
 

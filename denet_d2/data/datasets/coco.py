@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.parsing import parse_json
-from denet_d2.data.datasets.per_split import check_repeats, find_named
+from denet_d2.data.datasets.per_split import Placed, find_named, into_splits
 from denet_d2.data.datasets.records import (
     Box,
     Labels,
@@ -26,16 +26,9 @@ from denet_d2.data.datasets.tree import Tree, name_of
 # COCO's other tasks. Some hold boxes too, and they are hundreds of megabytes to parse.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _LABEL_NAME = re.compile("instances|annotation|coco|label", re.IGNORECASE)
-_SKIPPED = "JSON files skipped for holding no COCO boxes"
 
 Record = dict[str, Any]
-
-
-@dataclass
-class _File:
-    path: str
-    samples: list[Sample]
-    ids: dict[str, int | str]  # class name → the file's category id
+_Contents = tuple[list[str], list[Sample]]  # a file's class names and samples
 
 
 def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
@@ -45,28 +38,25 @@ def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | Non
     )
     if any(name_of(path).startswith("instances_") for path in paths):
         paths = [path for path in paths if not name_of(path).startswith(_OTHER_TASKS)]
-    files = []
+    files = {}
     for path in paths:
         with findings.reading(path):
             if content := _parse(path, tree, must_parse=bool(given)):
-                files.append(_read_file(path, content, tree, findings))
+                files[path] = _read_file(path, content, tree, findings)
             else:
-                findings.count(_SKIPPED, path)
+                findings.count("JSON files skipped for holding no COCO boxes", path)
     if not files and not findings.has_faults:
         return None
-    labels = Labels([], {})
+    placed: list[Placed] = []
     names: dict[str, list[str]] = {}
-    unnamed = unnamed_split({split for file in files if (split := tree.split_of(file.path))})
-    for file in sorted(files, key=lambda file: (tree.split_of(file.path) or unnamed) != "train"):
-        split = tree.split_of(file.path) or unnamed
-        if split in labels.splits:
-            findings.note(f"{file.path} is merged with the other files of {split}.")
-        labels.splits.setdefault(split, []).extend(file.samples)
-        names[split] = [*file.ids, *names.get(split, [])]
-    labels.classes = list({name: None for listed in names.values() for name in listed})
-    for samples in labels.splits.values():
-        check_repeats(samples, findings)
-    return labels
+    unnamed = unnamed_split({split for path in files if (split := tree.split_of(path))})
+    for path in sorted(files, key=lambda path: (tree.split_of(path) or unnamed) != "train"):
+        split, (classes, samples) = tree.split_of(path) or unnamed, files[path]
+        if split in names:
+            findings.note(f"{path} is merged with the other files of {split}.")
+        placed += [(split, sample) for sample in samples]
+        names[split] = classes + names.get(split, [])
+    return Labels(list(dict.fromkeys(chain(*names.values()))), into_splits(placed, tree, findings))
 
 
 def _parse(path: str, tree: Tree, must_parse: bool) -> Record | None:
@@ -89,7 +79,7 @@ def _parse(path: str, tree: Tree, must_parse: bool) -> Record | None:
     return content if any(located) else None
 
 
-def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _File:
+def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _Contents:
     categories = _by_id(content, "categories", path, findings)
     names = {}
     for key, (where, category) in categories.items():
@@ -124,8 +114,7 @@ def _read_file(path: str, content: Record, tree: Tree, findings: Findings) -> _F
         children.setdefault(str(category.get("supercategory")), set()).add(key)
     real = [key for key in names if key in used or not children.get(names[key], set()) - {key}]
     real.sort(key=lambda key: (isinstance(key, str), key))
-    ids = {names[key]: categories[key][1]["id"] for key in real}
-    return _File(path, [sample for sample in samples.values() if sample.image], ids)
+    return [names[key] for key in real], [sample for sample in samples.values() if sample.image]
 
 
 def _id(value: object) -> int | str:

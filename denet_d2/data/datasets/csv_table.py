@@ -128,16 +128,14 @@ def _plain(name: str) -> str:
 
 
 def _kinds(row: list[str]) -> str:
-    return "".join(
-        "i"
-        if cell.lower().endswith(IMAGE_SUFFIXES)
-        else "n"
-        if _NUMBER.fullmatch(cell)
-        else "t"
-        if cell
-        else "-"
-        for cell in row
-    ).rstrip("-")
+    """A letter for each cell: image, number, text, or - for an empty one."""
+
+    def kind(cell: str) -> str:
+        if cell.lower().endswith(IMAGE_SUFFIXES):
+            return "i"
+        return "n" if _NUMBER.fullmatch(cell) else "t" if cell else "-"
+
+    return "".join(map(kind, row)).rstrip("-")
 
 
 def _layout(rows: dict[int, list[str]]) -> _Layout | None:
@@ -175,16 +173,12 @@ def _named_layout(header: list[str], line: int, example: str) -> _Layout | None:
     if "image" not in columns:
         return None
     used = {*box, *columns.values()}
-    if twice := [
-        header[i] for i in used if i < len(names) and names[i] and names.count(names[i]) > 1
-    ]:
-        raise ValueError(f"the column {twice[0]!r} is there twice")
-    if "name" not in columns and (
-        others := [h for i, h in enumerate(header) if h and i not in used]
-    ):
-        raise ValueError(
-            f"no column is called class or label; rename or remove {', '.join(others)}"
-        )
+    for index, name in enumerate(names):
+        if index in used and name and names.count(name) > 1:
+            raise ValueError(f"the column {header[index]!r} is there twice")
+    others = ", ".join(title for index, title in enumerate(header) if title and index not in used)
+    if others and "name" not in columns:
+        raise ValueError(f"no column is called class or label; rename or remove {others}")
     return _Layout(header, _BOXES[key], box, columns, line)
 
 

@@ -24,7 +24,6 @@ class Findings:
         self.root = root
         self.advice = ""  # what may mend the faults
         self._faults: dict[str, bool] = {}  # True for those of an image, not of its labels
-        self._checking_images = False
         self._notes: list[str] = []
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
@@ -38,17 +37,7 @@ class Findings:
         return text.replace(self.root.rstrip(os.sep) + os.sep, "")
 
     def fault(self, file: str, message: str, where: str = "", of_image: bool = False) -> None:
-        text = self._short(f"{_place(file, where)}: {message}")
-        self._faults[text] = of_image or self._checking_images
-
-    @contextmanager
-    def checking_images(self) -> Iterator[None]:
-        """Take each fault in the block for one of an image."""
-        self._checking_images = True
-        try:
-            yield
-        finally:
-            self._checking_images = False
+        self._faults[self._short(f"{_place(file, where)}: {message}")] = of_image
 
     def skip_broken(self, sound: int) -> None:
         """Make a note of each fault of an image, if they are few beside `sound` images."""

@@ -8,7 +8,7 @@ from denet_d2.data.datasets.csv_table import CSV_SUFFIXES, read_csv
 from denet_d2.data.datasets.cvat import read_cvat
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.labelme import read_labelme
-from denet_d2.data.datasets.records import Labels, Sample
+from denet_d2.data.datasets.records import Labels, Sample, all_samples
 from denet_d2.data.datasets.split_names import in_order, split_in, split_named
 from denet_d2.data.datasets.tree import Tree, name_of
 from denet_d2.data.datasets.voc import read_voc
@@ -101,7 +101,7 @@ def _read(path: Path, tree: Tree) -> tuple[str, Labels, Findings]:
 
 
 def _coverage(labels: Labels) -> int:
-    return len({s.image for split in labels.splits.values() for s in split if s.boxes})
+    return len({s.image for s in all_samples(labels.splits) if s.boxes})
 
 
 def _tree_around(file: Path, legacy: bool) -> Tree:

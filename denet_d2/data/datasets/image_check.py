@@ -13,7 +13,7 @@ def check_images(images: list[str], findings: Findings) -> dict[str, Size]:
     sizes = {}
     for image, result in cached("size and pages", _size_and_pages, images).items():
         if isinstance(result, UserError):
-            findings.fault(image, str(result).removeprefix(f"{image}: "))
+            findings.fault(image, str(result).removeprefix(f"{image}: "), of_image=True)
             continue
         height, width, pages = result
         sizes[image] = height, width

@@ -10,6 +10,7 @@ from denet_d2.data.datasets.checks import to_dicts, with_unique_ids
 from denet_d2.data.datasets.class_names import join_classes
 from denet_d2.data.datasets.findings import Findings
 from denet_d2.data.datasets.formats import read_labels
+from denet_d2.data.datasets.records import all_samples
 from denet_d2.data.datasets.split_names import in_order
 from denet_d2.errors import UserError
 
@@ -51,10 +52,8 @@ def load_dataset(
     whole = Findings(os.path.commonpath([findings.root for _, _, findings in parts]))
     classes = [name for _, labels, _ in parts for name in labels.classes]
     if not legacy:
-        samples = {
-            id(s): s for _, labels, _ in parts for split in labels.splits.values() for s in split
-        }
-        classes = join_classes(classes, [box for s in samples.values() for box in s.boxes], whole)
+        samples = (sample for _, labels, _ in parts for sample in all_samples(labels.splits))
+        classes = join_classes(classes, [box for s in samples for box in s.boxes], whole)
     checked = {}
     for path, (_, labels, findings) in zip(paths, parts, strict=True):
         checked[path] = splits = to_dicts(labels.splits, classes, findings)

@@ -58,10 +58,8 @@ class SplitBuilder:
 
     def add_images(self, split: str, images: Iterable[str], source: str) -> None:
         for image in images:
-            sample = self._labelled.get(image) or self._background.setdefault(
-                image, Sample(image, source)
-            )
-            self._splits[split][image] = sample
+            known = self._labelled if image in self._labelled else self._background
+            self._splits[split][image] = known.setdefault(image, Sample(image, source))
 
     def add_list(self, split: str, path: str, find: Callable[[str, str], str | None]) -> None:
         """Add the images of a list file; `find` gives the image for a line and the file."""
@@ -83,8 +81,9 @@ class SplitBuilder:
         """Place each labelled image that no declared split holds by its folder's name."""
         declared = set(self._splits)
         placed = {image for split in self._splits.values() for image in split}
+        split_of = self._tree.split_of
         rest = [
-            (self._folder_split(image) or self._folder_split(sample.source), sample)
+            (split_of(folder_of(image)) or split_of(folder_of(sample.source)), sample)
             for image, sample in self._labelled.items()
             if image not in placed
         ]
@@ -123,9 +122,6 @@ class SplitBuilder:
         else:
             for image in unlabelled:
                 self._findings.count("Images with no label file, used as background", image)
-
-    def _folder_split(self, path: str) -> str | None:
-        return self._tree.split_of(folder_of(path))
 
     def _nearer(self, first: Sample, second: Sample) -> Sample:
         """Of two label files for one image, such as labels/a.txt and labels_old/a.txt."""

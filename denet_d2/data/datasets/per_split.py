@@ -1,7 +1,6 @@
 """Sorts images into splits for the formats in which a file labels many: COCO, CVAT and CSV."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from denet_d2.data.datasets.findings import Findings, MissingImageError
@@ -35,11 +34,11 @@ def into_splits(placed: list[Placed], tree: Tree, findings: Findings) -> dict[st
     for split, (_, sample) in zip(named, placed, strict=True):
         splits.setdefault(split or unnamed, []).append(sample)
     for samples in splits.values():
-        check_repeats(samples, findings)
+        _check_repeats(samples, findings)
     return splits
 
 
-def check_repeats(samples: Iterable[Sample], findings: Findings) -> None:
+def _check_repeats(samples: list[Sample], findings: Findings) -> None:
     """Within a split, two files may not label one image."""
     seen: dict[str, Sample] = {}
     for sample in samples:

@@ -21,7 +21,7 @@ class Box:
     extra: dict[str, Any] | None = None  # copied into the annotation
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Sample:
     image: str
     source: str  # the file that labels or lists the image
@@ -38,8 +38,13 @@ class Labels:
     splits: dict[str, list[Sample]]
 
 
+def all_samples(splits: dict[str, list[Sample]]) -> list[Sample]:
+    """Each sample once, though the splits of a per-image format share theirs."""
+    return list(dict.fromkeys(sample for split in splits.values() for sample in split))
+
+
 def used_names(splits: dict[str, list[Sample]]) -> list[str]:
-    return sorted({box.name for split in splits.values() for s in split for box in s.boxes})
+    return sorted({box.name for sample in all_samples(splits) for box in sample.boxes})
 
 
 def join_parts(parts: Iterable[tuple[object, Box]]) -> list[Box]:
