@@ -11,11 +11,11 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets.pascal_voc import CLASS_NAMES
 
-from denet_d2.data.datasets.checks import to_dicts
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.records import Sample
-from denet_d2.data.datasets.voc import read_xml
-from denet_d2.errors import UserError
+from ..errors import UserError
+from .datasets.checks import to_dicts
+from .datasets.findings import Findings
+from .datasets.records import Sample
+from .datasets.voc import read_xml
 
 VOC_CLASSES = list(CLASS_NAMES)
 

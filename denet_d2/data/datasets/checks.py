@@ -4,11 +4,11 @@ from typing import Any
 
 from detectron2.structures import BoxMode
 
-from denet_d2.data import decoders
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.image_check import Size, check_images
-from denet_d2.data.datasets.records import Sample, all_samples
-from denet_d2.data.datasets.tree import stem_of
+from .. import decoders
+from .findings import Findings
+from .image_check import Size, check_images
+from .records import Sample, all_samples
+from .tree import stem_of
 
 MAX_BOXES_PER_IMAGE = 20_000
 

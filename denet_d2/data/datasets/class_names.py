@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.records import Box
+from .findings import Findings
+from .records import Box
 
 
 def same_classes(names: Iterable[str]) -> list[list[str]]:

@@ -6,22 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import parse_json
-from denet_d2.data.datasets.per_split import Placed, find_named, into_splits
-from denet_d2.data.datasets.records import (
-    Box,
-    Labels,
-    Sample,
-    extent,
-    flag,
-    number,
-    numbers,
-    rotated,
-    stated_size,
-)
-from denet_d2.data.datasets.split_names import unnamed_split
-from denet_d2.data.datasets.tree import Tree, name_of
+from .findings import Findings
+from .parsing import parse_json
+from .per_split import Placed, find_named, into_splits
+from .records import Box, Labels, Sample, extent, flag, number, numbers, rotated, stated_size
+from .split_names import unnamed_split
+from .tree import Tree, name_of
 
 # COCO's other tasks. Some hold boxes too, and they are hundreds of megabytes to parse.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")

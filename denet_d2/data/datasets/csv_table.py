@@ -8,9 +8,10 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.per_split import Placed, find_named, into_splits
-from denet_d2.data.datasets.records import (
+from ..images import IMAGE_SUFFIXES
+from .findings import Findings
+from .per_split import Placed, find_named, into_splits
+from .records import (
     Box,
     Labels,
     Sample,
@@ -22,9 +23,8 @@ from denet_d2.data.datasets.records import (
     stated_size,
     used_names,
 )
-from denet_d2.data.datasets.split_names import split_in
-from denet_d2.data.datasets.tree import Tree, folder_of, stem_of
-from denet_d2.data.images import IMAGE_SUFFIXES
+from .split_names import split_in
+from .tree import Tree, folder_of, stem_of
 
 CSV_SUFFIXES = (".csv", ".tsv")
 _MAX_TITLE_ROWS = 20

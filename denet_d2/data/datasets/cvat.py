@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import parse_xml
-from denet_d2.data.datasets.per_split import Placed, find_named, into_splits
-from denet_d2.data.datasets.records import (
+from ..images import IMAGE_SUFFIXES
+from .findings import Findings
+from .parsing import parse_xml
+from .per_split import Placed, find_named, into_splits
+from .records import (
     NO_AREA,
     Box,
     Labels,
@@ -26,9 +27,8 @@ from denet_d2.data.datasets.records import (
     stated_size,
     used_names,
 )
-from denet_d2.data.datasets.split_names import split_in
-from denet_d2.data.datasets.tree import Tree, folder_of, stem_of
-from denet_d2.data.images import IMAGE_SUFFIXES
+from .split_names import split_in
+from .tree import Tree, folder_of, stem_of
 
 _FRAME = re.compile(r"frame_(\d+)", re.IGNORECASE)
 _AREAS = ("any", "rectangle", "bbox", "polygon", "ellipse", "mask")  # types of label

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from denet_d2.errors import UserError
+from ...errors import UserError
 
 MAX_LISTED_FAULTS = 200
 # More broken images than both of these mean a wrong path or a failed copy.

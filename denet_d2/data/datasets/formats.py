@@ -3,19 +3,19 @@
 import os
 from pathlib import Path
 
-from denet_d2.data.datasets.coco import read_coco
-from denet_d2.data.datasets.csv_table import CSV_SUFFIXES, read_csv
-from denet_d2.data.datasets.cvat import read_cvat
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.labelme import read_labelme
-from denet_d2.data.datasets.records import Labels, Sample, all_samples
-from denet_d2.data.datasets.split_names import in_order, split_in, split_named
-from denet_d2.data.datasets.tree import Tree, name_of
-from denet_d2.data.datasets.voc import read_voc
-from denet_d2.data.datasets.yolo import read_yolo
-from denet_d2.data.datasets.yolo_config import YAML_SUFFIXES
-from denet_d2.data.images import IMAGE_SUFFIXES
-from denet_d2.errors import UserError
+from ...errors import UserError
+from ..images import IMAGE_SUFFIXES
+from .coco import read_coco
+from .csv_table import CSV_SUFFIXES, read_csv
+from .cvat import read_cvat
+from .findings import Findings
+from .labelme import read_labelme
+from .records import Labels, Sample, all_samples
+from .split_names import in_order, split_in, split_named
+from .tree import Tree, name_of
+from .voc import read_voc
+from .yolo import read_yolo
+from .yolo_config import YAML_SUFFIXES
 
 # Each format's reader, and the suffixes of the files that a user may give for it.
 _FORMATS = {

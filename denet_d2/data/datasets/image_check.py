@@ -1,9 +1,9 @@
 """Decodes a dataset's images to find damaged ones."""
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.file_cache import cached
-from denet_d2.data.images import page_count, read_reduced
-from denet_d2.errors import UserError
+from ...errors import UserError
+from ..file_cache import cached
+from ..images import page_count, read_reduced
+from .findings import Findings
 
 Size = tuple[int, int]
 

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import parse_json
-from denet_d2.data.datasets.per_image import SplitBuilder, find_image, loose_lists
-from denet_d2.data.datasets.records import (
+from .findings import Findings
+from .parsing import parse_json
+from .per_image import SplitBuilder, find_image, loose_lists
+from .records import (
     NO_AREA,
     Box,
     Corners,
@@ -20,7 +20,7 @@ from denet_d2.data.datasets.records import (
     stated_size,
     used_names,
 )
-from denet_d2.data.datasets.tree import Tree, stem_of
+from .tree import Tree, stem_of
 
 _LINES_AND_POINTS = ("line", "linestrip", "point", "points")
 _NOT_OBJECTS = ("__ignore__", "_background_")

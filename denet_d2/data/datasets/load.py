@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from denet_d2.data.datasets.checks import to_dicts, with_unique_ids
-from denet_d2.data.datasets.class_names import join_classes
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.formats import read_labels
-from denet_d2.data.datasets.records import all_samples
-from denet_d2.data.datasets.split_names import in_order
-from denet_d2.errors import UserError
+from ...errors import UserError
+from .checks import to_dicts, with_unique_ids
+from .class_names import join_classes
+from .findings import Findings
+from .formats import read_labels
+from .records import all_samples
+from .split_names import in_order
 
 Splits = dict[str, list[dict[str, Any]]]
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from denet_d2.data.datasets.findings import Findings, MissingImageError
-from denet_d2.data.datasets.parsing import read_lines
-from denet_d2.data.datasets.records import Sample
-from denet_d2.data.datasets.split_names import split_named, unnamed_split
-from denet_d2.data.datasets.tree import Tree, closeness, folder_of, stem_of
-from denet_d2.data.images import IMAGE_SUFFIXES
+from ..images import IMAGE_SUFFIXES
+from .findings import Findings, MissingImageError
+from .parsing import read_lines
+from .records import Sample
+from .split_names import split_named, unnamed_split
+from .tree import Tree, closeness, folder_of, stem_of
 
 _YOLO_HOME = re.compile(r"/labels/.*\.txt$", re.IGNORECASE)
 

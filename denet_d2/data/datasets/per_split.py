@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from denet_d2.data.datasets.findings import Findings, MissingImageError
-from denet_d2.data.datasets.records import Sample
-from denet_d2.data.datasets.split_names import unnamed_split
-from denet_d2.data.datasets.tree import Tree, folder_of
+from .findings import Findings, MissingImageError
+from .records import Sample
+from .split_names import unnamed_split
+from .tree import Tree, folder_of
 
 Placed = tuple[str | None, Sample]  # with the split that its record names
 

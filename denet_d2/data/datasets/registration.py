@@ -6,7 +6,7 @@ from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from denet_d2.data.datasets.load import Dataset, load_dataset
+from .load import Dataset, load_dataset
 
 
 def register_dataset(name: str, path: str | Path | Sequence[str | Path]) -> Dataset:

@@ -15,9 +15,9 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from denet_d2.data.datasets.split_names import folder_splits, split_in, split_named
-from denet_d2.data.images import IMAGE_SUFFIXES
-from denet_d2.errors import UserError
+from ...errors import UserError
+from ..images import IMAGE_SUFFIXES
+from .split_names import folder_splits, split_in, split_named
 
 # Hidden files, the litter of macOS and Synology, and masks, which share their photos' names.
 _IGNORED = re.compile(r"\..*|__MACOSX|@eaDir|Segmentation(Class|Object)\w*")

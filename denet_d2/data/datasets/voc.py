@@ -5,10 +5,10 @@ import re
 from functools import cache
 from xml.etree.ElementTree import Element
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import parse_xml, read_lines
-from denet_d2.data.datasets.per_image import SplitBuilder, find_image, loose_lists
-from denet_d2.data.datasets.records import (
+from .findings import Findings
+from .parsing import parse_xml, read_lines
+from .per_image import SplitBuilder, find_image, loose_lists
+from .records import (
     Box,
     Corners,
     Labels,
@@ -20,8 +20,8 @@ from denet_d2.data.datasets.records import (
     stated_size,
     used_names,
 )
-from denet_d2.data.datasets.split_names import split_in, split_named
-from denet_d2.data.datasets.tree import Tree, folder_of, name_of, stem_of
+from .split_names import split_in, split_named
+from .tree import Tree, folder_of, name_of, stem_of
 
 _PRESENCE = re.compile(r"\s+(-1|0|1)$")
 

@@ -6,20 +6,14 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import read_lines
-from denet_d2.data.datasets.per_image import SplitBuilder, loose_lists
-from denet_d2.data.datasets.records import Box, Labels, Sample, centred, extent, number, numbers
-from denet_d2.data.datasets.split_names import split_named
-from denet_d2.data.datasets.tree import Tree, closeness, folder_of, stem_of
-from denet_d2.data.datasets.yolo_config import (
-    Config,
-    names_files,
-    numbered_differently,
-    read_config,
-    read_names,
-)
-from denet_d2.data.images import IMAGE_SUFFIXES
+from ..images import IMAGE_SUFFIXES
+from .findings import Findings
+from .parsing import read_lines
+from .per_image import SplitBuilder, loose_lists
+from .records import Box, Labels, Sample, centred, extent, number, numbers
+from .split_names import split_named
+from .tree import Tree, closeness, folder_of, stem_of
+from .yolo_config import Config, names_files, numbered_differently, read_config, read_names
 
 _LABEL_ROW = re.compile(rb"\W*\d[\d.]*([ \t,;]+-?[\d.][\d.eE+-]*){4}")
 _FRACTIONS = re.compile(rb"\W*\d[\d.]*([ \t]+-?([01]?[.,][\d.eE+-]+|[01])(?!\S)){4}")

@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-from denet_d2.data.datasets.findings import Findings
-from denet_d2.data.datasets.parsing import parse_json, read_lines
-from denet_d2.data.datasets.records import number
-from denet_d2.data.datasets.split_names import split_in, split_named
-from denet_d2.data.datasets.tree import Tree, folder_of, name_of, stem_of
-from denet_d2.data.images import IMAGE_SUFFIXES
+from ..images import IMAGE_SUFFIXES
+from .findings import Findings
+from .parsing import parse_json, read_lines
+from .records import number
+from .split_names import split_in, split_named
+from .tree import Tree, folder_of, name_of, stem_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAMES_FILE = re.compile(r"_?(classes|labels|class_?names)\.txt|.*\.(names|labels)", re.IGNORECASE)
