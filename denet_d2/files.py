@@ -151,12 +151,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def staging(folder: Path) -> AbstractContextManager[Path]:
-    """`OutputFolder.staging`, in place of whatever files of those names `folder` has."""
+    """Like `OutputFolder.staging`, but the files replace any of their names in `folder`."""
     return OutputFolder(folder, "", recognise=lambda _: True, ledger=False).staging()
 
 
 def cache_folder() -> Path:
-    """For what can be made again. It follows TORCH_HOME."""
+    """The folder for what can be made again, under TORCH_HOME. It may not exist yet."""
     return Path(torch.hub.get_dir(), "denet_d2")
 
 

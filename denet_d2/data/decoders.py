@@ -42,6 +42,8 @@ _AVIF_ORIENTATIONS = (1, 4, 2), (8, 5, 7), (3, 2, 4), (6, 7, 5)
 
 
 class Decoded(NamedTuple):
+    """An image as its file stores it, before any turn or change of depth."""
+
     pixels: Image.Image | np.ndarray  # an H×W or H×W×3 array if it has more than 8 bits
     size: tuple[int, int]  # the full width and height, as stored
     orientation: int  # as EXIF numbers it
@@ -60,6 +62,7 @@ def _check_size(pixels: int) -> None:
 
 
 def page_count(path: str | Path) -> int:
+    """The pages of a TIFF file. Other files have 1."""
     if not _signature(path).startswith(_TIFF):
         return 1
     from . import tiff
@@ -86,7 +89,17 @@ def is_deep(path: str | Path) -> bool:
 def decode(
     path: str | Path, long_side: int = MAX_PIXELS, page: int = 0, as_stored: bool = False
 ) -> Decoded:
-    """`long_side` and `page` are those of `read_reduced`, and `as_stored` that of `tiff.decode`."""
+    """Decode an image file. `images.read_image` is the reader for most purposes.
+
+    Args:
+        long_side: A JPEG is decoded at a smaller scale if its long side keeps this many pixels.
+        page: Of a TIFF file, from 0.
+        as_stored: Whether to ignore a deep TIFF's no-data value and its white-is-zero flag.
+
+    Raises:
+        UserError: If the image is too large, or lacks the page. A damaged file raises whatever
+            its library does.
+    """
     if page and not 0 <= page < page_count(path):
         raise UserError(f"there is no page {page}, counting from 0")
     signature = _signature(path)
@@ -111,6 +124,7 @@ def decode(
 
 
 def from_pillow(image: Image.Image) -> Decoded:
+    """Load a PIL image and read its orientation, without turning it."""
     # Loading turns a TIFF and removes its tag, so the tag is read afterwards.
     image.load()
     try:

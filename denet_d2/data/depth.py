@@ -16,10 +16,15 @@ _MAX_VALUE = 1e30
 
 
 def to_8_bits(pixels: np.ndarray, value_range: ValueRange = None) -> np.ndarray:
-    """Map an H×W or H×W×C array of any numeric type to uint8. A uint8 array is returned as it is.
+    """Map pixels linearly to uint8, with NaN as black. A uint8 array is returned as it is.
 
-    `value_range` is the `(black, white)` that become 0 and 255, and NaN is black. None chooses the
-    range from `pixels`. `()` scales by the depth that the values use (8, 10, 12, ... bits).
+    Args:
+        pixels: H×W or H×W×C, of any numeric type.
+        value_range: The `(black, white)` that become 0 and 255. None chooses them from `pixels`.
+            `()` scales by the depth that the values use (8, 10, 12, ... bits).
+
+    Returns:
+        A uint8 array of the same shape.
     """
     if pixels.dtype == np.uint8:
         return pixels

@@ -47,9 +47,20 @@ def hold_out_v1(records: Sequence[Record]) -> Parts:
 
 
 def hold_out(records: Sequence[Record], trained_on: frozenset[str] = frozenset()) -> Parts:
-    """The records less about a tenth, and that tenth, which is fixed. Both have boxes.
+    """Choose about a tenth of the training images to validate on, the same ones every time.
 
-    No image of `trained_on` is held out. If that leaves none with boxes, the second list is empty.
+    Copies, Roboflow's variants and a video's neighbouring frames stay on one side.
+
+    Args:
+        records: Dataset dicts.
+        trained_on: A parent model's fingerprints. None of those images is held out.
+
+    Returns:
+        The records to train on and those held out. Both have boxes, except that the second list
+        is empty if the parent was trained on all that could validate.
+
+    Raises:
+        UserError: If there are not two different labelled images.
     """
     paths, hashes = [str(record["file_name"]) for record in records], fingerprints(records)
     copies = same_key(hashes) + variants(paths)

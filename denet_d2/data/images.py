@@ -45,10 +45,18 @@ Source = str | Path | Image.Image
 
 
 def read_image(source: Source, value_range: ValueRange = None, page: int = 0) -> np.ndarray:
-    """Return a file or a PIL image as H×W×3 uint8 RGB, turned upright by its orientation tag.
+    """Read an image, turned upright by its orientation tag.
 
-    `value_range` is the `(black, white)` of an image of more than 8 bits, as in `to_8_bits`.
-    `page` counts a TIFF file's pages from 0. Raises a UserError that names an unreadable file.
+    Args:
+        source: A file or a PIL image.
+        value_range: The `(black, white)` of an image of more than 8 bits; see `to_8_bits`.
+        page: Of a TIFF file, from 0.
+
+    Returns:
+        H×W×3 uint8 RGB.
+
+    Raises:
+        UserError: It names the file, and says why that cannot be read.
     """
     return read_reduced(source, MAX_PIXELS, value_range, page)[0]
 
@@ -56,8 +64,14 @@ def read_image(source: Source, value_range: ValueRange = None, page: int = 0) ->
 def read_reduced(
     source: Source, long_side: int, value_range: ValueRange = None, page: int = 0
 ) -> tuple[np.ndarray, tuple[int, int]]:
-    """Like `read_image`, but decode a JPEG file at 1/2, 1/4 or 1/8 scale where its long side
-    stays at least `long_side`. Also return the full upright (height, width)."""
+    """Like `read_image`, but decode a JPEG file at 1/2, 1/4 or 1/8 scale, which is faster.
+
+    Args:
+        long_side: The scale is the smallest that leaves the long side this many pixels.
+
+    Returns:
+        H×W×3 uint8 RGB, and the upright image's (height, width) at full scale.
+    """
     with _naming_faults(source):
         if isinstance(source, Image.Image):
             pixels, size, orientation = decoders.from_pillow(source)
@@ -79,7 +93,14 @@ def page_count(path: str | Path) -> int:
 
 
 def dataset_value_range(records: Sequence[Record]) -> tuple[float, ...]:
-    """One `(black, white)` for the 16-bit and float images of dataset dicts, or () if none is."""
+    """Choose one `value_range` for the 16-bit and float images of a dataset, from a fixed sample.
+
+    Args:
+        records: Dataset dicts, of which only `file_name` is read.
+
+    Returns:
+        `(black, white)` in the files' own units, or `()` if every image has 8 bits.
+    """
 
     def is_deep(path: str) -> bool:
         with _naming_faults(path):

@@ -22,6 +22,7 @@ def boxes_and_classes(annotations: list[Record]) -> tuple[np.ndarray, np.ndarray
 
 
 def valid_polygons(segmentation: list[list[float]]) -> list[np.ndarray]:
+    """COCO's polygons of three points or more, each as an array x, y, x, y, ..."""
     return [np.array(p, float) for p in segmentation if len(p) >= 6 and len(p) % 2 == 0]
 
 
@@ -41,12 +42,15 @@ class Placement(NamedTuple):
     size: tuple[int, int]
 
     def points(self, points: np.ndarray) -> np.ndarray:
+        """Move x, y pairs, in an array of any shape, from the image into the input."""
         return (points.reshape(-1, 2) * self.scale + self.shift).reshape(points.shape)
 
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Move N×4 boxes into the input. Their corners stay in order under a flip."""
         return np.sort(self.points(boxes).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
 
     def clip(self, boxes: np.ndarray) -> np.ndarray:
+        """Clip N×4 boxes to the input."""
         return boxes.clip(0, self.size * 2)
 
     def masks(self, annotations: list[Record], height: int, width: int) -> Polygons | np.ndarray:
@@ -76,13 +80,19 @@ class Placement(NamedTuple):
 
 
 def to_proposals(rows: np.ndarray, image: torch.Tensor) -> Instances:
+    """Detectron2's proposals for a C×H×W image, from N×5 rows of x0, y0, x1, y1 and logit."""
     values = torch.from_numpy(rows).float()
     size = tuple(image.shape[1:])
     return Instances(size, proposal_boxes=Boxes(values[:, :4]), objectness_logits=values[:, 4])
 
 
 class Labels(NamedTuple):
-    """In the input's pixels. Unlike tensors, arrays leave a worker without a file descriptor."""
+    """One image's labels, in the input's pixels.
+
+    `boxes` is N×4 (x0, y0, x1, y1), `classes` N, `masks` N polygon lists or N×H×W booleans,
+    `keypoints` N×K×3 and `proposals` P×5. They are arrays since, unlike tensors, those leave a
+    worker without a file descriptor.
+    """
 
     boxes: np.ndarray
     classes: np.ndarray
@@ -95,6 +105,7 @@ Sample = tuple[torch.Tensor, Labels]
 
 
 def training_input(image: torch.Tensor, labels: Labels) -> Record:
+    """The dict that a Detectron2 model trains on, for a C×H×W image."""
     boxes, classes = Boxes(torch.from_numpy(labels.boxes)), torch.from_numpy(labels.classes)
     instances = Instances(tuple(image.shape[1:]), gt_boxes=boxes, gt_classes=classes)
     if labels.masks is not None:

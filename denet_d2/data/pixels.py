@@ -14,11 +14,18 @@ def shrink_towards(image: np.ndarray, long_side: float) -> np.ndarray:
 
 
 def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize to `height`×`width` bilinearly, averaging first if it shrinks by half or more."""
     return cv2.resize(shrink_towards(image, max(height, width)), (width, height))
 
 
 def warp(image: np.ndarray, scale: np.ndarray, shift: np.ndarray, size: int) -> np.ndarray:
-    """A square in which the image's point p lies at p·scale + shift, and black elsewhere."""
+    """Scale and shift an image onto a black square, bilinearly.
+
+    Args:
+        image: H×W×3, or an H×W mask.
+        scale, shift: Each is x, then y. The point p, in pixels, moves to p·scale + shift.
+        size: The square's side in pixels.
+    """
     # OpenCV counts from the first pixel's centre, and boxes from its corner.
     matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
     return cv2.warpAffine(image, matrix, (size, size))

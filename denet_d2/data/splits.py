@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def get_split(dataset: Dataset, name: str) -> list[Record]:
+    """The dataset dicts of a split, by any spelling of its name ("valid" is "val")."""
     key = name if name in dataset.splits else split_named(name)
     if key not in dataset.splits:
         raise UserError(f"There is no labelled split '{name}', only: {', '.join(dataset.splits)}.")
@@ -47,10 +48,17 @@ def training_and_validation(
     trained_on: frozenset[str] = frozenset(),
     version: int = 2,
 ) -> tuple[list[Record], list[Record]]:
-    """The dataset dicts to train on and to validate on, which share no image.
+    """Choose the images to train and to validate on, and log the choice.
 
-    A split that is None is chosen. Validation leaves out `trained_on`, the fingerprints of a parent
-    model, unless nothing else is left. `version` 1 gives release 0.4's lists, for its runs.
+    Args:
+        train_split: By default the dataset's main split.
+        val_split: By default val. If it has no unseen box, training images are held out.
+        trained_on: A parent model's fingerprints. Validation leaves those images out, unless
+            nothing else is left.
+        version: 1 gives release 0.4's lists, to resume its runs.
+
+    Returns:
+        The training and the validation dataset dicts, which share no image.
     """
     chosen, train_split = train_split, train_split or _default_training_split(dataset)
     training = get_split(dataset, train_split)
@@ -94,9 +102,18 @@ def training_and_validation(
 def split_to_score(
     dataset: Dataset, name: str | None, trained_on: frozenset[str] = frozenset()
 ) -> tuple[str, list[Record]]:
-    """The named split, whole. By default test, val or the training split, less `trained_on`.
+    """Choose the images that a model is scored on.
 
-    Returns a title and the dataset dicts. Raises a UserError if the default leaves no box.
+    Args:
+        name: A split, which is taken whole. By default it is test, else val, else the training
+            split, less the images that the model was trained on.
+        trained_on: The model's fingerprints.
+
+    Returns:
+        A title for the report, and the dataset dicts.
+
+    Raises:
+        UserError: If the default leaves no box.
     """
     defaults = [split for split in ("test", "val") if split in dataset.splits]
     chosen = name or (defaults[0] if defaults else _default_training_split(dataset))

@@ -22,6 +22,7 @@ _Contents = tuple[list[str], list[Sample]]  # a file's class names and samples
 
 
 def read_coco(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
+    """Read the `given` JSON file, or else every one in `tree` that holds COCO boxes."""
     # Detectron2's metrics are JSON Lines.
     paths = (
         [given] if given else [p for p in tree.files((".json",)) if name_of(p) != "metrics.json"]

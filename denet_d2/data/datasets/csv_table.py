@@ -77,6 +77,7 @@ class _Layout:
 
 
 def read_csv(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
+    """Read the `given` table, or else every one in `tree` that holds boxes without scores."""
     placed: list[Placed] = []
     files = {}  # by whether they have a class column
     for path in [given] if given else tree.files(CSV_SUFFIXES):

@@ -35,6 +35,7 @@ _AREAS = ("any", "rectangle", "bbox", "polygon", "ellipse", "mask")  # types of 
 
 
 def read_cvat(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
+    """Read the `given` XML file, or else every one in `tree` that is CVAT's."""
     # A file that is named after an image is Pascal VOC's.
     paths = (
         [given] if given else [p for p in tree.files((".xml",)) if not tree.has_image(stem_of(p))]

@@ -20,6 +20,8 @@ class MissingImageError(ValueError):
 
 
 class Findings:
+    """The faults and notes of one dataset. Messages give paths relative to its folder, `root`."""
+
     def __init__(self, root: str) -> None:
         self.root = root
         self.advice = ""  # what may mend the faults
@@ -37,6 +39,7 @@ class Findings:
         return text.replace(self.root.rstrip(os.sep) + os.sep, "")
 
     def fault(self, file: str, message: str, where: str = "", of_image: bool = False) -> None:
+        """Record a fault at `where` in `file`. One `of_image` can be skipped with its image."""
         self._faults[self._short(f"{_place(file, where)}: {message}")] = of_image
 
     def skip_broken(self, sound: int) -> None:
@@ -87,6 +90,7 @@ class Findings:
         return notes
 
     def raise_faults(self, advice: str = "") -> None:
+        """Raise one UserError that lists the faults and ends with `advice`, if there are any."""
         if count := len(self._faults):
             lines = [f"  {fault}" for fault in list(self._faults)[:MAX_LISTED_FAULTS]]
             if count > len(lines):

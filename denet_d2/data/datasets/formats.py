@@ -17,7 +17,8 @@ from .voc import read_voc
 from .yolo import read_yolo
 from .yolo_config import YAML_SUFFIXES
 
-# Each format's reader, and the suffixes of the files that a user may give for it.
+# Each format's reader, and the suffixes of the files that a user may give for it. A reader returns
+# None if it finds neither labels nor faults.
 _FORMATS = {
     "coco": (read_coco, (".json",)),
     "voc": (read_voc, (".xml",)),

@@ -27,7 +27,7 @@ _NOT_OBJECTS = ("__ignore__", "_background_")
 
 
 def read_labelme(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
-    """Any one file stands for the whole dataset."""
+    """Read every LabelMe file in `tree`. A `given` one stands for the whole dataset."""
     if given and not _is_candidate(given, tree):
         return None
     samples = []

@@ -19,6 +19,8 @@ Splits = dict[str, list[dict[str, Any]]]
 
 @dataclass
 class Dataset:
+    """A checked dataset. Each box's `category_id` is an index into `classes`."""
+
     classes: list[str]
     splits: Splits = field(repr=False)  # Detectron2 dataset dicts
     format: str  # coco, voc, yolo, labelme, cvat or csv; of several datasets, such as coco+voc

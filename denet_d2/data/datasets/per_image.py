@@ -1,4 +1,4 @@
-"""Sorts images into splits for the formats that have one label file per image: VOC and YOLO."""
+"""Sorts images into splits for the formats with one label file per image: VOC, YOLO, LabelMe."""
 
 import re
 from collections import defaultdict
@@ -105,10 +105,10 @@ class SplitBuilder:
                 self._findings.count("Images left out for having no label file", image)
         for split, images in self._splits.items():
             if not self._labelled.keys().isdisjoint(images):
-                self._settle_unlabelled(split, images)
+                self._drop_unlabelled_majority(split, images)
         return {split: list(images.values()) for split, images in self._splits.items()}
 
-    def _settle_unlabelled(self, split: str, images: dict[str, Sample]) -> None:
+    def _drop_unlabelled_majority(self, split: str, images: dict[str, Sample]) -> None:
         """Images without a label file are background, unless they are the majority."""
         unlabelled = sorted(images.keys() & self._background.keys())
         if 2 * len(unlabelled) > len(images) and not self._tree.legacy:

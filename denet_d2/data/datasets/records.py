@@ -13,6 +13,8 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 @dataclass(slots=True)
 class Box:
+    """One labelled object, in pixels unless its sample is `normalised`."""
+
     name: str
     xyxy: Corners  # either corner may come first
     where: str  # "line 3" or "object 2", for messages
@@ -23,6 +25,8 @@ class Box:
 
 @dataclass(slots=True, eq=False)
 class Sample:
+    """One image and its boxes. Samples compare by identity, since splits may share one."""
+
     image: str
     source: str  # the file that labels or lists the image
     boxes: list[Box] = field(default_factory=list)
@@ -34,6 +38,8 @@ class Sample:
 
 @dataclass
 class Labels:
+    """A dataset's class names, and its samples by split name."""
+
     classes: list[str]
     splits: dict[str, list[Sample]]
 

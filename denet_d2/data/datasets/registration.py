@@ -10,7 +10,14 @@ from .load import Dataset, load_dataset
 
 
 def register_dataset(name: str, path: str | Path | Sequence[str | Path]) -> Dataset:
-    """Load the dataset or datasets at `path`, and register each split as `{name}_{split}`."""
+    """Load a dataset, and put each split into Detectron2's catalogs as `{name}_{split}`.
+
+    Args:
+        path: A folder or annotation file, or several; see `load_dataset`.
+
+    Returns:
+        The dataset, whose `classes` are the splits' `thing_classes`.
+    """
     dataset = load_dataset(path)
     for split, dicts in dataset.splits.items():
         register_split(f"{name}_{split}", dicts, dataset.classes)

@@ -47,6 +47,8 @@ def stem_of(path: str) -> str:
 
 
 class Tree:
+    """The files below `root`, by folder and by stem. Links are followed."""
+
     def __init__(self, root: Path, legacy: bool = False) -> None:
         self.root = str(root)
         self.legacy = legacy  # see `load_dataset`
@@ -81,6 +83,7 @@ class Tree:
             waiting.extendleft(child for child in children[::-1] if not child[0].is_symlink())
 
     def files(self, suffixes: tuple[str, ...], under: str | None = None) -> list[str]:
+        """The files that end in one of the lower-case `suffixes`, at any depth `under` a folder."""
         return [
             path
             for folder in self._files

@@ -27,7 +27,7 @@ _PRESENCE = re.compile(r"\s+(-1|0|1)$")
 
 
 def read_voc(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
-    """Any one XML file stands for the whole dataset."""
+    """Read every XML file in `tree`. A `given` one stands for the whole dataset."""
     if given and not read_xml(given, findings) and not findings.has_faults:
         return None
     samples = [sample for path in tree.files((".xml",)) if (sample := read_xml(path, findings))]

@@ -23,6 +23,7 @@ _PIXELS_FROM = 2
 
 
 def read_yolo(tree: Tree, findings: Findings, given: str | None) -> Labels | None:
+    """Read the label files in `tree`. A `given` YAML file or class list names the classes."""
     config = read_config(tree, findings, given)
     entries = config.entries if config else []
     scope = {folder for _, entry in entries for folder in _index_entry(entry, tree, findings)}
