@@ -1,4 +1,7 @@
-"""The report's pictures: the worst images, and what the corner head sees."""
+"""The report's pictures: label errors, the worst images, and what the corner head sees.
+
+Pictures with text are drawn at the size at which the page shows them, to keep the text legible.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageColor
 
+from ..data.depth import ValueRange
 from ..data.images import read_reduced
 from ..data.pixels import resize
 from ..evaluation.matching import Matches
@@ -15,40 +19,76 @@ from ..inference import Predictor
 from ..modeling import CornerProposalGenerator
 from ..modeling.structures import size_tensor
 from .drawing import class_color, draw_boxes
+from .label_errors import LabelError
 
-SIDE = 560
+SIDE, CROP_SIDE = 580, 260  # pixels
+CROP_CONTEXT = 1.8  # a crop's side, over that of the boxes in it
 RIGHT, WRONG, MISSED = "#4ade80", "#f87171", "#facc15"
+ERROR_COLORS = {"label": "#ffd400", "model": "#0a84ff"}
 CORNER_COLORS = {
     "top left": "#ff4d4d",
     "top right": "#4dff88",
     "bottom left": "#4da6ff",
     "bottom right": "#ffe14d",
 }
-MOST_PROPOSALS = 25
+MAX_PROPOSALS = 25
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Two pictures of the image file `name`, to show side by side."""
+
     name: str
     caption: str
     pictures: tuple[Image.Image, Image.Image]
 
 
-def _thumbnail(image: Matches) -> tuple[np.ndarray, float]:
+def _thumbnail(image: Matches, value_range: ValueRange) -> tuple[np.ndarray, float]:
     """The pixels, and their scale."""
-    pixels, (height, width) = read_reduced(image.record["file_name"], SIDE)
+    pixels, (height, width) = read_reduced(image.record["file_name"], SIDE, value_range)
     scale = SIDE / max(height, width)
     return resize(pixels, max(round(height * scale), 1), max(round(width * scale), 1)), scale
 
 
+def error_crop(error: LabelError, value_range: ValueRange) -> Image.Image:
+    """The error's surroundings, CROP_SIDE pixels long, with its boxes in ERROR_COLORS."""
+    image = error.image
+    boxes = {"model": image.boxes[error.detection]}
+    if error.label is not None:
+        boxes["label"] = image.object_boxes[error.label]
+    corners = np.reshape([*boxes.values()], (-1, 2))
+    size = np.array([image.record["width"], image.record["height"]])
+    extent = np.minimum(max(CROP_CONTEXT * np.ptp(corners, axis=0).max(), CROP_SIDE / 4), size)
+    start = ((corners.min(0) + corners.max(0) - extent) / 2).clip(0, size - extent)
+    scale = CROP_SIDE / extent.max()
+    pixels, _ = read_reduced(image.record["file_name"], round(scale * size.max()), value_range)
+    window = np.array([start, start + extent]) * pixels.shape[1::-1] / size
+    shape = (extent * scale).round().clip(1).astype(int)
+    crop = Image.fromarray(pixels).resize(tuple(shape), box=tuple(window.ravel()))
+    shown = ((corners - start) * scale).reshape(-1, 4)
+    shown = np.vstack([shown, shown + np.array([-1, -1, 1, 1])])  # two pixels thick
+    colors = 2 * [ERROR_COLORS[name] for name in boxes]
+    return draw_boxes(np.asarray(crop), shown, colors, [""] * len(shown))
+
+
 def mistakes(image: Matches, threshold: float) -> tuple[int, int]:
-    """How many objects are missed, and how many detections are false."""
+    """How many objects are missed at the score `threshold`, and how many detections are false."""
     found = image.found[image.scores >= threshold]
     return len(image.object_classes) - int((found >= 0).sum()), int((found < 0).sum())
 
 
-def truth_and_detections(image: Matches, classes: list[str], threshold: float) -> Pair:
-    pixels, scale = _thumbnail(image)
+def truth_and_detections(
+    image: Matches, classes: list[str], threshold: float, value_range: ValueRange
+) -> Pair:
+    """The image with its labels, and with its detections and missed objects.
+
+    Args:
+        image: What to draw.
+        classes: The dataset's class names.
+        threshold: The minimum score of a detection.
+        value_range: The black and white of a deep image, as in `read_image`.
+    """
+    pixels, scale = _thumbnail(image, value_range)
     truth = image.object_classes.tolist()
     left = draw_boxes(
         pixels, image.object_boxes * scale, [*map(class_color, truth)], [classes[i] for i in truth]
@@ -66,16 +106,18 @@ def truth_and_detections(image: Matches, classes: list[str], threshold: float) -
 
 
 def has_corners(predictor: Predictor) -> bool:
+    """Whether the model has a corner head to show. An exported model has none."""
     return isinstance(getattr(predictor.model, "proposal_generator", None), CornerProposalGenerator)
 
 
 @torch.no_grad()
 def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
+    """The image under its corner maps, and with its best proposals. It needs `has_corners`."""
     model, generator = predictor.model, predictor.model.proposal_generator
     inputs = model.preprocess_image([predictor.mapper.prepare(image.record["file_name"])])
     maps = generator.head(model.backbone(inputs.tensor)[generator.in_feature])
     rois = generator.find_rois(maps, size_tensor(inputs.image_sizes, model.device))
-    pixels, _ = _thumbnail(image)
+    pixels, _ = _thumbnail(image, predictor.mapper.value_range)
     scale = SIDE / max(inputs.image_sizes[0])
 
     probs = maps.logits[0].sigmoid().permute(1, 2, 0).cpu().numpy()
@@ -89,7 +131,7 @@ def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
     heat = (0.4 * grey + 1.5 * glow[: len(pixels), : pixels.shape[1]]).clip(0, 255)
 
-    count = min(max(2 * len(image.object_classes), 5), MOST_PROPOSALS)
+    count = min(max(2 * len(image.object_classes), 5), MAX_PROPOSALS)
     boxes = rois.boxes[0, rois.valid[0]][:count].cpu().numpy() * scale
     proposals = draw_boxes(pixels, boxes, ["#38bdf8"] * len(boxes), [""] * len(boxes))
     pictures = Image.fromarray(heat.astype(np.uint8)), proposals

@@ -11,7 +11,7 @@ History = list[dict[str, float]]
 
 
 def read_history(folder: Path) -> History:
-    """The rows of metrics.json, less those that a resumed run has replaced."""
+    """The rows of a run folder's metrics.json, by iteration, less those that resuming replaced."""
     rows: History = []
     for line in (folder / METRICS_FILE).read_text().splitlines():
         with suppress(ValueError):  # a killed run can leave half a line
@@ -24,7 +24,13 @@ def read_history(folder: Path) -> History:
 
 
 def series(history: History, key: str, against: str) -> tuple[list[float], list[float]]:
-    """The values of `key`, and for each the value that `against` has at that step."""
+    """The x and y values of one metric's curve.
+
+    Args:
+        history: From `read_history`.
+        key: The metric for y, such as "AP".
+        against: The clock for x, such as "epoch" or "seconds", interpolated between its rows.
+    """
     steps, clock = zip(
         *[(-1.0, 0.0), *((row["iteration"], row[against]) for row in history if against in row)],
         strict=True,

@@ -3,43 +3,39 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..evaluation.matching import MATCH_IOU, Curve, Matches, precision_recall
+from ..evaluation.matching import MATCH_IOU, Matches, precision_recall
 from ..evaluation.scoring import Scores
 from .drawing import class_color
 
 BACKGROUND = -1
 
 
-def at_threshold(curve: Curve, threshold: float) -> tuple[float, float, float]:
-    """Precision, recall and F1 of the detections that score at least `threshold`."""
-    kept = int((curve.thresholds >= threshold).sum())
-    if not kept:
-        return 0, 0, 0
-    return curve.precision[kept - 1], curve.recall[kept - 1], curve.f1[kept - 1]
-
-
 @dataclass(frozen=True)
 class ClassRow:
+    """One class's figures. AP and the rates are from 0 to 100, and None where undefined."""
+
     name: str
     color: str
     objects: int
     ap: float | None
-    precision: float
-    recall: float
-    curve: list[float]  # the best precision at each of 51 recalls from 0 to 1
+    precision: float | None
+    recall: float | None
+    curve: list[float]  # the best precision, from 0 to 1, at each of 51 recalls from 0 to 1
 
 
-def class_rows(scores: Scores, threshold: float) -> list[ClassRow]:
+def class_rows(scores: Scores, class_rates: dict[str, Any]) -> list[ClassRow]:
+    """A row for each class of the dataset, in order. `class_rates` are those of `rates_at`."""
     objects = Counter(index for image in scores.images for index in image.object_classes.tolist())
     rows = []
     for index, (name, ap) in enumerate(scores.class_ap.items()):
         curve = precision_recall(scores.images, index)
         envelope = np.maximum.accumulate(np.append(curve.precision, 0)[::-1])[::-1]
         points = envelope[np.searchsorted(curve.recall, np.linspace(0, 1, 51))].tolist()
-        precision, recall, _ = at_threshold(curve, threshold)
+        precision, recall = class_rates[name]["precision"], class_rates[name]["recall"]
         rows.append(
             ClassRow(name, class_color(index), objects[index], ap, precision, recall, points)
         )
@@ -47,7 +43,12 @@ def class_rows(scores: Scores, threshold: float) -> list[ClassRow]:
 
 
 def confusions(images: Sequence[Matches], threshold: float) -> Counter[tuple[int, int]]:
-    """Counts by (true class, detected class). Each object and each detection counts once."""
+    """Count each object, and each detection that scores at least `threshold`, once.
+
+    Returns:
+        Counts by (true class, detected class). A false detection's true class is BACKGROUND, and
+        so is a missed object's detected class.
+    """
     counts: Counter[tuple[int, int]] = Counter()
     for image in images:
         kept = np.flatnonzero(image.scores >= threshold)

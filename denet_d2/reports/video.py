@@ -17,7 +17,12 @@ BT709 = 1  # in FFmpeg's lists of colour spaces, primaries and transfer curves
 def video_writer(path: Path, first: Frame) -> Iterator[Callable[[np.ndarray, Frame], None]]:
     """Write H.264 in MP4, of the size of `first`, padded to the even sides that yuv420p needs.
 
-    Yields a function that adds H×W×3 uint8 RGB pixels at the time of a frame.
+    Args:
+        path: The file to write.
+        first: The source's first frame, which also gives the frame rate and pixel aspect.
+
+    Yields:
+        A function that adds H×W×3 uint8 RGB pixels at the time of a frame.
     """
     av = import_av()
     height, width = (side + side % 2 for side in first.pixels.shape[:2])

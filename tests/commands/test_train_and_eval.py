@@ -82,7 +82,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(run):
     assert "<script" not in page and "<b>shapes" not in page
     assert all(name in html.unescape(page) for name in [*read_info(run).classes, "<b>shapes"])
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(links) == 3 + 2 * (6 + 4) and all(link.startswith("data:image/") for link in links)
+    crops, worst = len(re.findall(r"<h3>\d+\. ", page)), page.count(" missed, ")
+    assert len(links) == 3 + crops + 2 * (worst + 4) and 0 < crops <= 12 and 0 < worst <= 6
+    assert all(link.startswith("data:image/") for link in links)
 
 
 def test_eval_reads_the_current_labels_and_matches_classes_by_name(denet, run, awkward, tmp_path):
