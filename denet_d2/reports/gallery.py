@@ -32,6 +32,7 @@ CORNER_COLORS = {
     "bottom right": "#ffe14d",
 }
 MAX_PROPOSALS = 25
+MAX_NAMED_DETECTIONS = 15  # more text would hide a crowded image
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,13 @@ def truth_and_detections(
     )
     kept = np.flatnonzero(image.scores >= threshold)
     missed = np.setdiff1d(np.arange(len(truth)), image.found[kept])
+    named = sorted(kept, key=lambda i: image.found[i] >= 0)[:MAX_NAMED_DETECTIONS]  # false first
+    texts = {i: f"{classes[image.classes[i]]} {image.scores[i]:.2f}" for i in named}
     right = draw_boxes(
         pixels,
         np.vstack([image.boxes[kept], image.object_boxes[missed]]) * scale,
         [RIGHT if image.found[i] >= 0 else WRONG for i in kept] + [MISSED] * len(missed),
-        [f"{classes[image.classes[i]]} {image.scores[i]:.2f}" for i in kept] + [""] * len(missed),
+        [texts.get(i, "") for i in kept] + [""] * len(missed),
     )
     caption = "{} missed, {} false".format(*mistakes(image, threshold))
     return Pair(Path(image.record["file_name"]).name, caption, (left, right))
