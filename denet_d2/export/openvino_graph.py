@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -13,32 +14,47 @@ import torch
 from ..inference.exported import import_extra, openvino_core
 
 WEIGHTED = {"Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul"}
-# What may lie between two weighted layers and be as coarse as they are.
+# What may lie between two weighted layers after the search, and be as coarse as they are.
 COARSE = {"Add", "Relu", "MaxPool", "ReduceMax", "Reshape", "Transpose", "Concat", "Pad"}
 COARSE |= {"Slice", "StridedSlice", "Split", "VariadicSplit", "Gather", "FakeQuantize", "Convert"}
 
 
-def _exact_nodes(model: Any) -> list[Any]:
-    """All but the network's layers: bfloat16 cannot count cells, nor place a box to a pixel."""
+def _inputs(node: Any) -> list[Any]:
+    return [value.get_node() for value in node.input_values()]
+
+
+def _users(node: Any) -> list[Any]:
+    return [use.get_node() for output in node.outputs() for use in output.get_target_inputs()]
+
+
+def _spread(
+    order: list[Any], links: Callable[[Any], list[Any]], seeds: set[str], allowed: set[str]
+) -> set[str]:
+    """The names of `seeds`, and of the nodes that link to one through `allowed` nodes alone."""
+    names = set(seeds)
+    for node in order:
+        if node.get_friendly_name() in allowed and names & _names(links(node)):
+            names.add(node.get_friendly_name())
+    return names
+
+
+def _exact_names(model: Any) -> set[str]:
+    """All but the network's layers: bfloat16 cannot count cells, nor place a box to a pixel.
+
+    Before the search, whatever lies between two weighted layers is a layer too, so that any
+    backbone's activations and normalisation are. After it, boxes are computed there as well.
+    """
     nodes = [node for node in model.get_ordered_ops() if node.get_type_name() != "Constant"]
 
-    def reached(order: list[Any], neighbours: Any) -> set[str]:
-        names: set[str] = set()
-        for node in order:
-            kind = node.get_type_name()
-            linked = any(other.get_name() in names for other in neighbours(node))
-            if kind in WEIGHTED or (kind in COARSE and linked):
-                names.add(node.get_name())
-        return names
+    def of_type(*kinds: str) -> set[str]:
+        return _names([node for node in nodes if node.get_type_name() in kinds])
 
-    after = reached(nodes, lambda node: [value.get_node() for value in node.input_values()])
-    before = reached(
-        nodes[::-1],
-        lambda node: [use.get_node() for out in node.outputs() for use in out.get_target_inputs()],
-    )
+    everything, weighted, coarse = _names(nodes), of_type(*WEIGHTED), of_type(*COARSE)
+    dense = everything - _spread(nodes, _inputs, of_type("TopK"), everything) - of_type("ShapeOf")
+    after = _spread(nodes, _inputs, weighted, coarse | dense)
+    before = _spread(nodes[::-1], _users, weighted, coarse | (dense & after))
     # The pixels are rounded before they are laid out for the first layer, which spares two copies.
-    after |= {node.get_name() for node in nodes if node.get_type_name() in ("Reshape", "Transpose")}
-    return [node for node in nodes if node.get_name() not in after & before]
+    return everything - (before & (after | of_type("Reshape", "Transpose")))
 
 
 def _names(nodes: list[Any]) -> set[str]:
@@ -99,7 +115,7 @@ def save_openvino(
         winograd: Whether to rewrite the wide 3×3 convolutions by Winograd's method.
     """
     model = openvino_core().read_model(onnx_model.SerializeToString())
-    exact = _names(_exact_nodes(model))
+    exact = _exact_names(model)
     # Int8 convolutions of few channels are too quick to repay the mixing.
     mixing = _with_winograd(model, 128 if calibration else 64) if winograd else set()
     if calibration:

@@ -1,6 +1,7 @@
 """What an export puts in place of the model's own convolutions and NMS."""
 
 from functools import partial
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -67,6 +68,34 @@ def test_phases_give_the_plain_result_at_any_size(stages, height, width):
     x = torch.randn(1, 3, height, width, generator=torch.Generator().manual_seed(0))
     for ours, expected in zip(run(x), module(x), strict=True):
         np.testing.assert_allclose(ours, expected.detach(), atol=2e-5)
+
+
+class SearchBetweenLayers(torch.nn.Module):
+    """What EfficientNet and ConvNeXt put between layers, and then arithmetic on found values."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = torch.nn.Conv2d(3, 8, 3), torch.nn.Conv2d(8, 2, 1)
+        self.norm, self.head = torch.nn.LayerNorm(8), torch.nn.Linear(4, 3)
+
+    def forward(self, x):
+        x = F.silu(self.first(x))
+        x = x * x.mean((2, 3), keepdim=True).sigmoid()
+        x = F.gelu(self.norm(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+        scores, offsets = self.last(x).flatten(2).unbind(1)
+        cells = scores.exp().topk(4).indices
+        return self.head((offsets.gather(1, cells) - cells).abs().log())
+
+
+def test_any_layer_may_be_rounded_but_not_the_search_or_the_boxes(tmp_path):
+    graph = to_onnx(SearchBetweenLayers(), (torch.zeros(1, 3, 8, 8),))
+    save_openvino(tmp_path / "model.xml", graph, [], winograd=False)
+    exact, rounded = set(), set()
+    for layer in ElementTree.parse(tmp_path / "model.xml").iterfind("layers/layer"):
+        mark = layer.find("rt_info/attribute[@name='DisablePrecisionConversion']")
+        (rounded if mark is None else exact).add(layer.get("type"))
+    assert {"Convolution", "Sigmoid", "ReduceMean", "MVN", "Gelu"} <= rounded - exact
+    assert {"Exp", "TopK", "GatherElements", "Subtract", "Abs", "Log"} <= exact - rounded
 
 
 def at_each_threshold(nms, *inputs):
