@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from ..data.datasets import same_classes
 from ..errors import UserError, attempt
 from ..files import OutputFolder
 from .results import Result, Results, Row
@@ -102,18 +103,25 @@ class CocoIds:
 
     def __init__(self, path: Path, classes: list[str]) -> None:
         self.path = path
+        self._done: dict[Any, str] = {}
         self._images: dict[str, list[tuple[tuple[str, ...], Any]]] = defaultdict(list)
         try:
             content = json.loads(path.read_bytes())
             # Of two categories of one name, Roboflow's first is an unused parent.
-            self._categories = {str(c["name"]).strip(): c["id"] for c in content["categories"]}
+            ids = {str(c["name"]): c["id"] for c in content["categories"]}
             for image in content["images"]:
                 parts = PureWindowsPath(image["file_name"]).parts
                 self._images[parts[-1]].append((parts, image["id"]))
-        except (OSError, RecursionError, ValueError, KeyError, TypeError) as error:
+        except (OSError, RecursionError, ValueError, LookupError, TypeError) as error:
             raise UserError(
                 f"{path} is no COCO file with images and categories: {error}"
             ) from error
+        self._categories = {
+            name: ids.get(name, ids[spellings[0]])  # spelling decides only a tie
+            for spellings in same_classes([*ids, *classes])
+            if spellings[0] in ids
+            for name in spellings
+        }
         if unknown := [name for name in classes if name not in self._categories]:
             raise UserError(f"{path} has no category for: {', '.join(unknown)}.")
 
@@ -123,6 +131,9 @@ class CocoIds:
         ids = [id for own, id in named if len(named) == 1 or parts[-len(own) :] == own]
         if len(ids) != 1:
             raise UserError(f"{row['file']}: not an image that {self.path} lists once")
+        if ids[0] in self._done:  # its boxes would count as that image's false alarms
+            raise UserError(f"{row['file']}: {self._done[ids[0]]} has its id in {self.path}")
+        self._done[ids[0]] = row["file"]
         return [
             {
                 "image_id": ids[0],

@@ -34,6 +34,7 @@ from denet_d2.inference.sources import find_files
 from denet_d2.modeling.build import build_detector
 from denet_d2.workflows.demo import demo
 from denet_d2.workflows.prediction import predict
+from denet_d2.workflows.result_files import CocoIds
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +159,23 @@ def test_a_video_gives_a_row_for_each_frame_and_a_drawn_video(
         )
     drawn = cv2.VideoCapture(str(tmp_path / "out/clip.mp4"))
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (12, 12)
+
+
+def test_coco_ids_match_classes_as_training_does_and_serve_one_file_each(tmp_path):
+    names = ["Car", " traffic  light", "a", "A", "Bus", "bus"]
+    content = {
+        "categories": [{"id": id, "name": name} for id, name in enumerate(names, 1)],
+        "images": [{"id": 7, "file_name": "1.jpg"}],
+    }
+    (path := tmp_path / "labels.json").write_text(json.dumps(content))
+    classes = ["car", "Traffic light", "A", "bus"]
+    ids = CocoIds(path, classes)
+    row = {"file": "val/1.jpg", "boxes": [[0, 0, 1, 1]] * 4, "scores": [1] * 4, "labels": classes}
+    assert [result["category_id"] for result in ids.results(row)] == [1, 2, 4, 6]
+    with pytest.raises(UserError, match=r"val/1\.jpg has its id"):
+        ids.results(row | {"file": "train/1.jpg"})
+    with pytest.raises(UserError, match="no category for: van"):
+        CocoIds(path, ["car", "van"])
 
 
 def test_coco_results_score_in_pycocotools_what_eval_reports(denet, run, awkward, tmp_path):
