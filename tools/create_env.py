@@ -79,8 +79,10 @@ def install_project(prefix: Path) -> None:
     # The latest pillow-heif may ask for a newer Pillow than Detectron2 came with.
     installed = subprocess.check_output([*pip, "list", "--format=freeze"], text=True).split()
     kept = [pin for pin in installed if pin.lower().startswith("pillow==")]
-    command = [*pip, "install", *options, *kept, "-e", project]
-    sys.exit(subprocess.run(command, env=variables).returncode)
+    # `trackers` asks for opencv-python, which would write over the headless OpenCV.
+    for wanted in ([*kept, "-e", project], ["--no-deps", "trackers"]):
+        if status := subprocess.run([*pip, "install", *options, *wanted], env=variables).returncode:
+            sys.exit(status)
 
 
 if __name__ == "__main__":
