@@ -22,6 +22,9 @@ VIDEO_SUFFIXES = (
 TIMEOUT_SECONDS = 10
 # By default FFmpeg studies a stream for seconds, by which its first frames are stale.
 _URL_OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
+# Formats that put each frame in a packet of its own. MPEG-TS nearly always does.
+_FRAMED_FORMATS = "mpegts,mpjpeg,mov,matroska,flv,avi,asf,nut,ogg"
+_PLAYLIST_FORMATS = ("hls", "dash", "sdp")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _TS_PACKET_SIZES = (188, 192, 204)
@@ -63,21 +66,40 @@ class Video:
             if isinstance(source, Path):  # an absolute path cannot be taken for a URL
                 self._container = self._av.open(source.absolute())
             else:
-                # Over UDP, a camera's large frames arrive with holes.
-                tcp = {"rtsp_flags": "prefer_tcp"} if source.startswith("rtsp") else {}
-                self._container = self._av.open(
-                    source, container_options=_URL_OPTIONS | tcp, timeout=TIMEOUT_SECONDS
-                )
+                self._container = self._open_url(source)
         except self._av.FFmpegError as error:
             raise self._unreadable(error.strerror if is_url else error) from None
         self._stream = self._container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:
             self._container.close()
             raise self._unreadable(None)
-        self.is_live = is_url and not self._container.duration and not self._container.size
+        kind = self._container.format.name
+        has_size = self._container.size and kind not in _PLAYLIST_FORMATS
+        self.is_live = is_url and not self._container.duration and not has_size
+        if not (self.is_live and kind == "mpegts"):
+            self._use_parser()
         # Each thread that decodes whole frames holds one back.
         self._stream.codec_context.thread_type = "SLICE" if self.is_live else "AUTO"
         self._fault: str | None = None
+
+    def _open_url(self, url: str) -> Any:
+        def connect(**options: str) -> Any:
+            options |= _URL_OPTIONS
+            return self._av.open(url, container_options=options, timeout=TIMEOUT_SECONDS)
+
+        if url.startswith("rtsp"):  # over UDP, a camera's large frames arrive with holes
+            return connect(rtsp_flags="prefer_tcp")
+        try:
+            # FFmpeg's parser holds a frame until the next one starts, and cannot be stopped later.
+            if url.startswith(("http", "srt")):
+                return connect(fflags="noparse", format_whitelist=_FRAMED_FORMATS)
+        except self._av.FFmpegError as error:
+            if error.errno != errno.EINVAL:  # which means another format
+                raise
+        return connect()
+
+    def _use_parser(self) -> None:
+        self._container.flags &= ~self._av.container.Flags.no_parse.value
 
     def __iter__(self) -> Iterator[Frame]:
         usual = float(1 / (self._stream.guessed_rate or 25))
@@ -113,8 +135,12 @@ class Video:
         try:
             for packet in self._container.demux():
                 torn = packet.is_corrupt if packet.size else torn
+                if packet.stream is not self._stream:
+                    continue
+                if self.is_live and not _starts_frame(packet):
+                    self._use_parser()
                 try:
-                    frames = packet.decode() if packet.stream is self._stream else ()
+                    frames = packet.decode()
                 except self._av.FFmpegError:
                     damaged |= started  # a recording may begin between key frames
                     continue
@@ -151,6 +177,11 @@ class Video:
             known = isinstance(cause, OSError) and cause.strerror
             cause = known or "not a video in a format that can be read, or cut off"
         return UserError(f"{self._name}: {cause}")
+
+
+def _starts_frame(packet: Any) -> bool:
+    """Whether a packet of MPEG-TS has a time, and begins with a start code."""
+    return packet.pts is not None and b"\0\0\1" in bytes(memoryview(packet)[:4])
 
 
 def _stated_size(head: bytes, kind: str) -> int:

@@ -7,7 +7,9 @@ import sys
 import threading
 from contextlib import contextmanager
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -211,6 +213,74 @@ def test_a_live_stream_is_at_most_one_frame_behind(predictor, monkeypatch):
         assert not list(results)
 
 
+def transport_stream(count, **options):
+    """The bytes that a camera sends for each of its H.264 frames. Frame n has brightness 8n."""
+    sent, parts = [], []
+    sink = SimpleNamespace(write=lambda data: sent.append(bytes(data)))
+    with av.open(sink, "w", "mpegts", container_options={"flush_packets": "1", **options}) as file:
+        stream = file.add_stream("h264", 25, {"tune": "zerolatency", "g": "5"})
+        stream.codec_context.height, stream.codec_context.width = NOISE.shape[1:3]
+        for number in range(count):
+            frame = av.VideoFrame.from_ndarray(NOISE[number] // 32 + 8 * number, "bgr24")
+            frame.pts = number
+            file.mux(stream.encode(frame))
+            parts.append(b"".join(sent))
+            sent.clear()
+    return parts
+
+
+@pytest.mark.parametrize(("omit_length", "behind"), [("1", 1), ("0", 0)])
+def test_live_h264_in_mpeg_ts_is_at_most_one_frame_behind(omit_length, behind):
+    parts, to_send = transport_stream(25, omit_video_pes_length=omit_length), queue.Queue()
+    to_send.put(b"".join(parts[:20]))
+    with serving({}, iter(to_send.get, None)) as url:
+        frames = iter(Video(url))
+        for newest in range(19, 24):  # a frame that is held back would end in a timeout
+            frame = next(frame for frame in frames if frame.number == newest - behind)
+            assert frame.pixels.mean() // 8 == newest - behind
+            to_send.put(parts[newest + 1])
+        to_send.put(None)
+
+
+def test_live_mpeg_ts_whose_packets_split_its_frames_is_put_together(tmp_path):
+    whole = write_video(tmp_path / "whole.ts", NOISE, "mpeg2video")
+    with av.open(whole) as source, av.open(tmp_path / "split.ts", "w") as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        frames = [bytes(packet) for packet in source.demux() if packet.size]
+        for tick, half in enumerate(half for frame in frames for half in (frame[:99], frame[99:])):
+            packet = av.Packet(half)
+            packet.stream, packet.time_base = stream, Fraction(1, 50)
+            packet.pts = packet.dts = tick
+            file.mux(packet)
+    with serving({}, [(tmp_path / "split.ts").read_bytes()]) as url:
+        frames = [frame.pixels for frame in Video(url)]
+    # The frames that FFmpeg read to learn the format stay in halves.
+    right = {frame.tobytes() for frame in read_frames(whole)}
+    assert [frame.tobytes() in right for frame in frames[-10:]] == [True] * 10
+
+
+@contextmanager
+def serving_folder(folder):
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.ts", "a.mpg", "a.flv", "a.m3u8"])
+def test_the_url_of_a_file_gives_the_frames_of_the_file(name, tmp_path):
+    expected = list(read_frames(write_video(str(tmp_path / name), NOISE)))
+    with serving_folder(tmp_path) as url:
+        np.testing.assert_array_equal(list(read_frames(f"{url}/{name}")), expected)
+
+
+def test_a_playlist_without_an_end_is_live(tmp_path):
+    write_video(str(tmp_path / "a.m3u8"), NOISE, hls_flags="omit_endlist")
+    with serving_folder(tmp_path) as url:
+        assert Video(f"{url}/a.m3u8").is_live
+
+
 def test_a_camera_gives_its_newest_frame_and_is_released(predictor, monkeypatch):
     taken, asked, released = queue.Queue(), threading.Semaphore(0), []
 
@@ -240,7 +310,6 @@ def test_a_camera_gives_its_newest_frame_and_is_released(predictor, monkeypatch)
 
 
 def test_the_documented_programs_run_and_track_each_object_once(run, shapes, tmp_path, monkeypatch):
-    pytest.importorskip("trackers")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "run").symlink_to(run)
     (tmp_path / "photos").symlink_to(shapes / "val/images")
