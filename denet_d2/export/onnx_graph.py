@@ -53,13 +53,9 @@ def to_onnx(model: DeNet, side: int, step: int) -> Any:
             verbose=False,
         )
     proto = program.model_proto
-    del proto.graph.output[len(OUTPUTS) :]  # the stages' results keep only their names
-    # The exporter notes the stack trace of every node, with this machine's paths.
-    for entry in (
-        proto.graph,
-        *proto.graph.node,
-        *proto.graph.value_info,
-        *proto.graph.initializer,
-    ):
+    graph = proto.graph
+    del graph.output[len(OUTPUTS) :]  # the stages' results keep only their names
+    # The exporter notes the stack trace of every node, with the user's paths.
+    for entry in (graph, *graph.node, *graph.value_info, *graph.initializer):
         del entry.metadata_props[:]
     return proto

@@ -13,15 +13,11 @@ PALETTE = (
     *("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa"),
     *("#2dd4bf", "#f87171", "#a3e635", "#e879f9", "#fcd9a8", "#93a8fd"),
 )
+_font = cache(ImageFont.truetype)
 
 
 def class_color(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
-
-
-@cache
-def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
 
 
 def draw_boxes(

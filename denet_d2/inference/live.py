@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 import cv2
 import numpy as np
@@ -27,37 +29,29 @@ class Live:
         self._frames = frames
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        changed, over = threading.Condition(), threading.Event()
-        newest: list[np.ndarray] = []
-        errors: list[Exception] = []
+        newest: SimpleQueue[np.ndarray | Exception | None] = SimpleQueue()  # None is the end
+        abandoned = threading.Event()
 
         def read() -> None:
             try:
                 for frame in self._frames:
-                    with changed:
-                        newest[:] = [frame]
-                        changed.notify()
-                    if over.is_set():
+                    with suppress(Empty):
+                        newest.get_nowait()
+                    newest.put(frame)
+                    if abandoned.is_set():
                         break
             except Exception as error:  # for the caller's thread to raise
-                errors.append(error)
-            with changed:
-                over.set()
-                changed.notify()
+                newest.put(error)
+            newest.put(None)
 
         reader = threading.Thread(target=read, daemon=True)
         reader.start()
         try:
-            while True:
-                with changed:
-                    changed.wait_for(lambda: newest or over.is_set())
-                    if not newest:
-                        break
-                    frame = newest.pop()
-                yield frame
+            while (item := newest.get()) is not None:
+                if isinstance(item, Exception):
+                    raise item
+                yield item
         finally:
-            over.set()
+            abandoned.set()
             reader.join()
             self._frames = ()  # frees the camera
-        if errors:
-            raise errors[0]

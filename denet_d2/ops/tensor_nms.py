@@ -8,6 +8,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.ops import box_iou
 
 
 def suppress_stepwise(
@@ -18,7 +19,7 @@ def suppress_stepwise(
     if box_count == 0:
         return classes.new_zeros(boxes.shape[0], max_kept), classes.new_zeros(boxes.shape[0])
     order = torch.arange(box_count, device=boxes.device)
-    overlaps = _pairwise_iou(boxes) > _float32_below(iou_threshold)
+    overlaps = box_iou(boxes, boxes) > _float32_below(iou_threshold)
     removes = (overlaps & (classes[:, :, None] == classes[:, None, :])) | (order[:, None] == order)
     survives = (~removes).float()
 
@@ -34,16 +35,6 @@ def suppress_stepwise(
     is_kept = torch.cat(priorities, 1) > 0
     indices = torch.cat(picks, 1).masked_fill(~is_kept, 0)
     return F.pad(indices, (0, max_kept - len(picks))), is_kept.sum(1)
-
-
-def _pairwise_iou(boxes: Tensor) -> Tensor:
-    """B×N×4 → B×N×N."""
-    a, b = boxes[:, :, None], boxes[:, None, :]
-    overlap = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
-    overlap = overlap.clamp(min=0)
-    shared = overlap[..., 0] * overlap[..., 1]
-    areas = (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-    return shared / (areas[:, :, None] + areas[:, None, :] - shared)
 
 
 def _float32_below(value: float) -> float:

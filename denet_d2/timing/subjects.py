@@ -16,8 +16,7 @@ from ..data.labels import to_proposals
 from ..data.pixels import resize
 from ..data.shapes import draw_scene
 from ..inference import Predictor
-from ..inference.cuda_graphs import CudaGraphs
-from ..inference.detectors import fast_detector
+from ..inference.detectors import GraphDetector, fast_detector
 from ..inference.folding import fold
 from ..modeling import DeNet
 from ..modeling.meta_arch import has_static_shapes
@@ -104,7 +103,7 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
 def _ours_at(
     size: tuple[int, int], name: str, predictor: Predictor, plain: Any, seconds: float
 ) -> Iterator[Subject]:
-    picture, model = _picture(size), predictor.model
+    picture, model, detector = _picture(size), predictor.model, predictor.detector
     predictor.threshold = 0
 
     def call_for(batch: int) -> Call:
@@ -112,7 +111,7 @@ def _ours_at(
         return partial(predictor, [picture] * batch if batch > 1 else picture)
 
     if plain is None:
-        yield Subject(name, size, predictor.detector.precision, torch.device("cpu"), call_for)
+        yield Subject(name, size, detector.precision, torch.device("cpu"), call_for)
         return
     facts = size_of(plain, partial(fold(plain), [record_of(size)]))
     if has_static_shapes(model):
@@ -120,27 +119,20 @@ def _ours_at(
         if model.device.type == "cpu":
             layers = [module for module in model.modules() if hasattr(module, "weight")]
             facts["percent_outside_layers"] = percent_outside_layers(call_for(1), layers, seconds)
-    yield Subject(
-        name,
-        size,
-        predictor.detector.precision,
-        model.device,
-        call_for,
-        facts,
-        lambda batch: partial(model, [record_of(size)] * batch),
-    )
 
-    if isinstance(graphs := getattr(predictor.detector, "graphs", None), CudaGraphs):
+    def eager_for(batch: int) -> Call:
+        return partial(model, [record_of(size)] * batch)
+
+    yield Subject(name, size, detector.precision, model.device, call_for, facts, eager_for)
+
+    if isinstance(detector, GraphDetector):
 
         def replay_for(batch: int) -> Call:
             pixels, sizes = model.input_spec.batch([record_of(size)["image"]] * batch)
-            return partial(
-                graphs.replay, pixels.to(graphs.device), size_tensor(sizes, graphs.device)
-            )
+            return partial(graphs.replay, pixels.to(model.device), size_tensor(sizes, model.device))
 
-        yield Subject(
-            f"{name}, on the device", size, predictor.detector.precision, graphs.device, replay_for
-        )
+        graphs = detector.graphs
+        yield Subject(f"{name}, on the device", size, detector.precision, model.device, replay_for)
 
 
 def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:

@@ -79,9 +79,8 @@ def _time(
             if subject.device.type != "cuda" or _fits_gpu(subject, batch)
         ]
         calls = [subject.call_for(batch) for subject, _ in chosen]
-        for (subject, rows), times in zip(
-            chosen, times_in_turns(calls, device, seconds), strict=True
-        ):
+        measured = times_in_turns(calls, device, seconds)
+        for (subject, rows), times in zip(chosen, measured, strict=True):
             rows.append(_row(subject, batch, times))
     return tables
 

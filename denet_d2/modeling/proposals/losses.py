@@ -13,13 +13,17 @@ from .cells import box_cells, cell_edges, clamp_into, corner_points, flat_index,
 from .heads import CornerMaps
 
 
-@CORNER_LOSS_REGISTRY.register()
-class CrossEntropyCornerLoss(nn.Module):
-    """The first term of the paper's Equation 2. Corners outside the map are discarded."""
+class CornerLoss(nn.Module):
+    """A corner loss."""
 
     def __init__(self, weight: float) -> None:
         super().__init__()
         self.weight = weight
+
+
+@CORNER_LOSS_REGISTRY.register()
+class CrossEntropyCornerLoss(CornerLoss):
+    """The first term of the paper's Equation 2. Corners outside the map are discarded."""
 
     def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
         logits = maps.logits.flatten(2)
@@ -34,12 +38,8 @@ class CrossEntropyCornerLoss(nn.Module):
 
 
 @CORNER_LOSS_REGISTRY.register()
-class FocalCornerLoss(nn.Module):
+class FocalCornerLoss(CornerLoss):
     """CornerNet's focal loss, and L1 on offsets and sizes around the true cells."""
-
-    def __init__(self, weight: float) -> None:
-        super().__init__()
-        self.weight = weight
 
     def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
         logits = maps.logits
