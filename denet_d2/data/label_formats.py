@@ -12,6 +12,8 @@ MARK = "model-labelled by denet predict"
 
 
 class LabelledImage(NamedTuple):
+    """An image of the dataset, with its size in pixels."""
+
     name: str  # of the file, without folders
     height: int
     width: int
@@ -31,6 +33,7 @@ class LabelFormat:
         return None
 
     def label_text(self, image: LabelledImage) -> str:
+        """The content of the file that `label_name` names."""
         raise NotImplementedError
 
     def class_files(self) -> dict[str, str]:
@@ -43,6 +46,8 @@ class LabelFormat:
 
 
 class Coco(LabelFormat):
+    """One JSON file, with ids from 1."""
+
     images, entries = "images/train", ("images", "annotations")
 
     def index_files(self, images: list[LabelledImage], folder: Path) -> dict[str, str]:
@@ -75,6 +80,8 @@ class Coco(LabelFormat):
 
 
 class Yolo(LabelFormat):
+    """A text file for each image, with centres and sizes as shares of the image's sides."""
+
     images, entries = "images", ("images", "labels", "classes.txt", "data.yaml")
 
     def label_name(self, stem: str) -> str:
@@ -99,6 +106,8 @@ class Yolo(LabelFormat):
 
 
 class Voc(LabelFormat):
+    """An XML file for each image."""
+
     images, entries = "JPEGImages", ("JPEGImages", "Annotations", "ImageSets", "labelmap.txt")
 
     def label_name(self, stem: str) -> str:

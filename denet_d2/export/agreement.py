@@ -20,7 +20,7 @@ COMPARED = 10
 
 
 class Tolerance(NamedTuple):
-    """The least IoU of two boxes, and the largest change of a score and of a layer's output."""
+    """The minimum IoU of two boxes, and the maximum change of a score and of a layer's output."""
 
     iou: float
     score: float
@@ -41,7 +41,17 @@ def agreement(
     score: float,
     threshold: float = 0,
 ) -> Tensor:
-    """For each side's best detections from `threshold` up, whether the other has them too."""
+    """For each side's best detections, whether the other side has them too.
+
+    Args:
+        original, exported: Each image's detections, best first.
+        iou: The minimum IoU of two boxes that agree. They must be of one class too.
+        score: The maximum difference of their scores.
+        threshold: Detections under this score need no counterpart.
+
+    Returns:
+        One bool for each compared detection, of all images.
+    """
     shared = []
     for pair in zip(original, exported, strict=True):
         for ours, theirs in (pair, pair[::-1]):

@@ -34,6 +34,14 @@ def _tuning_cudnn() -> Iterator[None]:
 
 
 class CudaGraphs:
+    """Records `detect` for each shape of batch, and replays it. Threads may share `start`.
+
+    Args:
+        detect: From a batch of uint8 pixels and B×2 widths and heights to detections. It must have
+            static shapes and never wait for the device.
+        device: A CUDA device.
+    """
+
     def __init__(self, detect: Detect, device: torch.device) -> None:
         self.detect, self.device = detect, device
         self._uploads, self._recorder = torch.cuda.Stream(device), torch.cuda.Stream(device)

@@ -17,6 +17,7 @@ _font = cache(ImageFont.truetype)
 
 
 def class_color(index: int) -> str:
+    """The colour of a class, as "#rrggbb"."""
     return PALETTE[index % len(PALETTE)]
 
 

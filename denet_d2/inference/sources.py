@@ -69,6 +69,7 @@ def _files_below(source: Path, skip: Path | None) -> Iterator[Path]:
 
 
 def is_url(source: object) -> bool:
+    """Whether `source` is a string that starts with a scheme, such as `rtsp://`."""
     return isinstance(source, str) and bool(re.match(r"[a-zA-Z][\w+.-]+://", source))
 
 

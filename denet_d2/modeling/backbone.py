@@ -41,6 +41,7 @@ class UpsamplingConv(nn.Conv2d):
         c2_msra_fill(self)
 
     def transposed_kernel(self) -> Tensor:
+        """The equivalent in×out×4×4 weights, for stride 2 and padding 1."""
         taps = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
         rows = taps[:, :, 1:] + taps[:, :, :-1]
         kernel = (rows[..., 1:] + rows[..., :-1]).transpose(0, 1)
@@ -51,6 +52,8 @@ class UpsamplingConv(nn.Conv2d):
 
 
 class DecoderStage(nn.Module):
+    """Doubles the resolution of `coarse`, and adds `skip` of the `lateral` map of that size."""
+
     def __init__(self, in_channels: int, out_channels: int, skip: nn.Module | None) -> None:
         super().__init__()
         self.conv = UpsamplingConv(in_channels, out_channels)
@@ -65,10 +68,12 @@ class DecoderStage(nn.Module):
 
 
 class DeNetBackbone(Backbone):
-    """Upsamples the last output of `bottom_up`, doubling the resolution for each of `channels`.
+    """Upsamples the last output of a backbone. As in an FPN, "p3" has stride 8.
 
-    The outputs of `bottom_up` must halve in resolution one after the other. The decoder's are
-    named as in an FPN: "p3" has stride 8. `skip` is a key of `SKIPS`.
+    Args:
+        bottom_up: A backbone whose outputs halve in resolution one after the other.
+        channels: The width of each stage, coarsest first. Each doubles the resolution.
+        skip: A key of `SKIPS`: how a stage adds the output of `bottom_up` that has its stride.
     """
 
     def __init__(self, bottom_up: Backbone, channels: Sequence[int], skip: str) -> None:

@@ -12,10 +12,12 @@ def extent(boxes: Tensor) -> Tensor:
 
 
 def center(boxes: Tensor) -> Tensor:
+    """x and y of the middle."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def area(boxes: Tensor) -> Tensor:
+    """0 for a box whose edges have crossed."""
     width, height = extent(boxes).clamp(min=0).unbind(-1)
     return width * height
 
@@ -37,6 +39,7 @@ def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Of each pair of boxes that broadcasting lines up, and 0 if both are empty."""
     intersection, union = _intersection_and_union(a, b)
     return intersection / union
 

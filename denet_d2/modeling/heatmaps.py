@@ -10,9 +10,13 @@ POINTS_AT_ONCE = 64
 def draw_gaussians(
     centers: Tensor, sigmas: Tensor, channels: Tensor, valid: Tensor, shape: torch.Size
 ) -> Tensor:
-    """B×C×H×W maps, each the maximum of its channel's Gaussians of height 1.
+    """Draw maps that are each the maximum of their channel's Gaussians of height 1.
 
-    `centers` and `sigmas` are B×N×2, x then y, in cells. `channels` and `valid` are B×N.
+    Args:
+        centers, sigmas: B×N×2, x then y, in cells.
+        channels: B×N int64, the map of each Gaussian.
+        valid: B×N bool, False for padding.
+        shape: B×C×H×W, of the float32 result.
     """
     batch, depth, height, width = shape
 

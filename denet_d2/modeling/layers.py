@@ -11,6 +11,7 @@ from ..errors import UserError
 
 
 def conv_bn_relu(in_channels: int, out_channels: int, kernel: int) -> Conv2d:
+    """A convolution that keeps the size of its input, with batch norm and ReLU."""
     layer = Conv2d(
         in_channels,
         out_channels,

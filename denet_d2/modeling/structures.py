@@ -31,6 +31,8 @@ def _pad(rows: list[Tensor], value: float, device: torch.device) -> Tensor:
 
 
 class Targets(NamedTuple):
+    """A batch's ground truth. G is at least 1."""
+
     boxes: Tensor  # B×G×4
     classes: Tensor  # B×G, -1 for padding
 
@@ -40,6 +42,7 @@ class Targets(NamedTuple):
 
     @classmethod
     def from_instances(cls, instances: list[Instances], device: torch.device) -> "Targets":
+        """From each image's `gt_boxes` and `gt_classes`."""
         return cls(
             _pad([image.gt_boxes.tensor for image in instances], 0, device),
             _pad([image.gt_classes for image in instances], -1, device),
@@ -47,6 +50,8 @@ class Targets(NamedTuple):
 
 
 class RoIs(NamedTuple):
+    """A batch's proposals."""
+
     boxes: Tensor  # B×K×4, best first
     log_scores: Tensor  # B×K, the log of the corner score, -inf for padding
 
@@ -56,12 +61,14 @@ class RoIs(NamedTuple):
 
     @classmethod
     def from_instances(cls, proposals: list[Instances], device: torch.device) -> "RoIs":
+        """From each image's `proposal_boxes` and `objectness_logits`, in any order."""
         boxes = _pad([image.proposal_boxes.tensor for image in proposals], 0, device)
         logits = _pad([image.objectness_logits.float() for image in proposals], -torch.inf, device)
         logits, order = logits.sort(descending=True, stable=True)
         return cls(boxes.take_along_dim(order[..., None], 1), F.logsigmoid(logits))
 
     def to_instances(self, image_sizes: ImageSizes) -> list[Instances]:
+        """Each image's `proposal_boxes` and `objectness_logits`, without the padding."""
         log_scores = self.log_scores.clamp(max=-1e-7)  # a score of 1 has no finite logit
         logits = log_scores - (-log_scores.expm1()).log()
         counts = self.valid.sum(1).tolist()
@@ -74,12 +81,15 @@ class RoIs(NamedTuple):
 
 
 class Detections(NamedTuple):
+    """A batch's results. Only the first `counts[b]` rows of an image are real."""
+
     boxes: Tensor  # B×D×4, best first
     scores: Tensor  # B×D
     classes: Tensor  # B×D
     counts: Tensor  # B
 
     def to_instances(self, image_sizes: ImageSizes) -> list[Instances]:
+        """Each image's `pred_boxes`, `scores` and `pred_classes`, without the padding."""
         # Detectron2 rescales the boxes in place, which autograd forbids on the rows of a batch.
         rows = zip(
             image_sizes,

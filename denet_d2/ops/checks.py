@@ -8,13 +8,13 @@ from torch import Tensor
 MAX_COUNT = 2**24
 
 
-def check_count(name: str, value: int, most: int | None = MAX_COUNT) -> None:
+def check_count(name: str, value: int, maximum: int | None = MAX_COUNT) -> None:
     if not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if value < 1:
         raise ValueError(f"{name} must be at least 1, got {value}")
-    if most is not None and value > most:
-        raise ValueError(f"{name} must be at most {most}, got {value}")
+    if maximum is not None and value > maximum:
+        raise ValueError(f"{name} must be at most {maximum}, got {value}")
 
 
 def check_fraction(name: str, value: float) -> None:

@@ -46,7 +46,7 @@ def search_corners(
     if not torch.jit.is_tracing():  # The tracer warns of every comparison of sizes.
         _check_maps(log_probs, log_sizes)
     check_count("max_boxes", max_boxes)
-    check_count("max_corners", max_corners, most=None)
+    check_count("max_corners", max_corners, maximum=None)
     check_count("min_cells", min_cells)
     check_fraction("threshold", threshold)
     arguments = (

@@ -29,13 +29,22 @@ USUAL_SIZE = 800, 1067  # of the stock models
 
 @dataclass
 class Subject:
+    """A model on one size of input, ready to be timed.
+
+    Attributes:
+        size: The input's height and width, in pixels.
+        call_for: From a batch size to the call to time.
+        facts: Further columns for its rows.
+        counted_call_for: The same work in a form whose memory PyTorch counts, if there is one.
+    """
+
     name: str
     size: tuple[int, int]
     precision: str
     device: torch.device
-    call_for: Callable[[int], Call]  # from a batch size
+    call_for: Callable[[int], Call]
     facts: dict[str, Any] = field(default_factory=dict)
-    counted_call_for: Callable[[int], Call] | None = None  # the same work, for counting memory
+    counted_call_for: Callable[[int], Call] | None = None
 
 
 def _picture(size: tuple[int, int]) -> np.ndarray:
@@ -43,6 +52,7 @@ def _picture(size: tuple[int, int]) -> np.ndarray:
 
 
 def record_of(size: tuple[int, int]) -> dict[str, Any]:
+    """A model's input: a generated scene of this height and width."""
     return {"image": torch.from_numpy(_picture(size)).permute(2, 0, 1).contiguous()}
 
 
@@ -58,6 +68,7 @@ def _record_for(cfg: CfgNode) -> dict[str, Any]:
 
 
 def size_of(model: Any, call: Call) -> dict[str, float]:
+    """The millions of parameters of `model`, and the GFLOPs of `call`."""
     return {
         "parameters_m": sum(p.numel() for p in model.parameters()) / 1e6,
         "gflops": gigaflops(call),
@@ -87,11 +98,17 @@ def _stages(model: DeNet, size: tuple[int, int], seconds: float) -> dict[str, An
 
 
 def untrained(info: ModelInfo) -> Any:
+    """The model of `info`, with random weights that give it a full load."""
     return busy_model(info.cfg, _record_for(info.cfg))
 
 
 def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterator[Subject]:
-    """`plain` is the predictor's model as it was trained, or None for an exported one."""
+    """The subjects of one of our models: on a square, and on a photo if that saves work.
+
+    Args:
+        plain: The predictor's model as it was trained, or None for an exported one.
+        seconds: How long to time its stages.
+    """
     side, spec = predictor.mapper.max_size, predictor.detector.input_spec
     yield from _ours_at((side, side), name, predictor, plain, seconds)
     # The peers' usual input is a 4:3 photo, on which a model may save work as they do.

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_MODELS = ("denet34_plus", "denet34_skip")
 DEFAULT_BATCHES = (1, 8, 32)
 # A default batch is left out if one call would take longer, as a CPU's do on the stock models.
-LONGEST_CALL_SECONDS = 4
+MAX_CALL_SECONDS = 4
 Row = dict[str, Any]
 
 
@@ -75,7 +75,7 @@ def _time(
         chosen = [
             (subject, rows)
             for subject, rows in zip(timed, tables, strict=True)
-            if batches or not rows or batch / rows[-1]["images_per_s"] <= LONGEST_CALL_SECONDS
+            if batches or not rows or batch / rows[-1]["images_per_s"] <= MAX_CALL_SECONDS
             if subject.device.type != "cuda" or _fits_gpu(subject, batch)
         ]
         calls = [subject.call_for(batch) for subject, _ in chosen]
@@ -93,7 +93,16 @@ def benchmark(
     seconds: float = 2,
     with_peers: bool = True,
 ) -> list[Row]:
-    """A row for each model and batch. The ratios are against Faster R-CNN at its usual size."""
+    """Time models, and return a row for each model, input size and batch size.
+
+    Args:
+        models: Names of configs, or paths of configs, model files or exports.
+        batches: The batch sizes. By default, those of 1, 8 and 32 that are quick enough.
+        device: By default, a GPU if there is one.
+        seconds: About how long to time each row.
+        with_peers: Whether to time Detectron2's models too, and give each row its `speedup` over
+            Faster R-CNN at its usual size.
+    """
     if min(batches, default=1) < 1:
         raise UserError("--batch must be at least 1.")
     device = device or default_config().MODEL.DEVICE

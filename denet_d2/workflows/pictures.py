@@ -32,7 +32,7 @@ class Pictures:
         out.check(*self._names.values())
 
     def __call__(self, results: Results, predictor: Predictor) -> Results:
-        """Pass the results on, while drawing them."""
+        """Yield the results, while drawing them."""
         for video, group in groupby(results, _video_of):
             if video is None:
                 yield from map_ahead(partial(self._image, predictor), group, predictor.batch_size)

@@ -53,7 +53,7 @@ class Prelabels:
                 self._out.check(self._image_name(file, stem))
 
     def __call__(self, results: Results) -> Results:
-        """Pass the results on, while writing them."""
+        """Yield the results, while writing them."""
         jobs = ((result, self._stem(result)) for result in results)
         images: list[LabelledImage] = []
         kept = 0

@@ -31,7 +31,7 @@ class ResultFile:
     tail: str = ""
 
     def store(self, results: Results, out: OutputFolder) -> Results:
-        """Pass the results on, while writing them. Without any, an earlier file stays."""
+        """Yield the results, while writing them. Without any, an earlier file stays."""
         file, separator = None, ""
         with ExitStack() as stack:
             for result in results:
@@ -126,6 +126,7 @@ class CocoIds:
             raise UserError(f"{path} has no category for: {', '.join(unknown)}.")
 
     def results(self, row: Row) -> list[dict[str, Any]]:
+        """The COCO results for one image's row, with boxes as x, y, width, height in pixels."""
         parts = Path(row["file"]).absolute().parts
         named = self._images.get(parts[-1], [])
         ids = [id for own, id in named if len(named) == 1 or parts[-len(own) :] == own]

@@ -19,7 +19,14 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Result:
-    """`found` holds those of `candidates` that reach the threshold."""
+    """The detections in one image, page or frame.
+
+    Attributes:
+        frame: None unless `file` is a video.
+        classes: The names that `pred_classes` index.
+        candidates: All that the predictor gave.
+        found: Those of them that reach the threshold.
+    """
 
     file: SourceFile
     frame: Frame | None
@@ -51,7 +58,10 @@ Results = Iterable[Result | UserError]
 
 
 def detect(predictor: Predictor, files: Iterable[SourceFile], threshold: float = 0) -> Results:
-    """A result for each image, page and frame in turn, or the error of its file."""
+    """A result for each image, page and frame in turn, or the error of its file.
+
+    `threshold` is the minimum score of a result's `found`, where it is above the predictor's.
+    """
     waiting: deque[tuple[SourceFile, Frame | None]] = deque()  # tee would hold dozens of frames
 
     def images() -> Iterator[Any]:

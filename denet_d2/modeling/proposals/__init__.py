@@ -1,8 +1,9 @@
 from .generator import CornerProposalGenerator, CornerSearch
 from .heads import CornerMaps, LinearCornerHead, PooledCornerHead
-from .losses import CrossEntropyCornerLoss, FocalCornerLoss
+from .losses import CornerLoss, CrossEntropyCornerLoss, FocalCornerLoss
 
 __all__ = [
+    "CornerLoss",
     "CornerMaps",
     "CornerProposalGenerator",
     "CornerSearch",

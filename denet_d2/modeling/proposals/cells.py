@@ -23,11 +23,13 @@ def corner_points(boxes: Tensor) -> Tensor:
 
 
 def clamp_into(points: Tensor, height: int, width: int) -> Tensor:
+    """Move …×2 points to the nearest cell of a map."""
     x, y = points.unbind(-1)
     return torch.stack([x.clamp(0, width - 1), y.clamp(0, height - 1)], -1)
 
 
 def flat_index(points: Tensor, width: int) -> Tensor:
+    """The int64 indices into H·W of …×2 points, which are whole numbers."""
     return (points[..., 1] * width + points[..., 0]).long()
 
 

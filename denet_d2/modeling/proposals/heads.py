@@ -1,6 +1,10 @@
 """Corner heads: from features to corner maps.
 
-Corner types are in the order top-left, top-right, bottom-left, bottom-right.
+A head is a module in `CORNER_HEAD_REGISTRY` whose `forward` takes the backbone's B×`channels`×H×W
+output of stride MODEL.DENET.STRIDE, and returns `CornerMaps` of the same H and W.
+
+B: images. H, W: the map's height and width, in cells. Corner types are in the order top-left,
+top-right, bottom-left, bottom-right.
 """
 
 from typing import NamedTuple
@@ -23,19 +27,29 @@ class CornerMaps(NamedTuple):
 
 @CORNER_HEAD_REGISTRY.register()
 class LinearCornerHead(nn.Module):
-    """The paper's head. One logit stands for its two-way softmax."""
+    """The paper's head: a 1×1 convolution, in which one logit stands for a two-way softmax.
+
+    Args:
+        channels: Of the input features.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.logits = start_at(nn.Conv2d(channels, 4, 1), -10)
 
     def forward(self, features: Tensor) -> CornerMaps:
+        """From B×`channels`×H×W features to logits alone."""
         return CornerMaps(self.logits(features).float())
 
 
 @CORNER_HEAD_REGISTRY.register()
 class PooledCornerHead(nn.Module):
-    """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column."""
+    """DeNet+'s head. A corner often lies off its object, so each cell sees its row and column.
+
+    Args:
+        channels: Of the input features.
+        pooled_channels: Half are max-pooled along each column, and half along each row.
+    """
 
     def __init__(self, channels: int, pooled_channels: int = 64) -> None:
         super().__init__()
@@ -48,6 +62,7 @@ class PooledCornerHead(nn.Module):
             self.outputs.get_parameter("bias").copy_(torch.tensor([-4.6] * 4 + [0] * 8 + [2] * 8))
 
     def forward(self, features: Tensor) -> CornerMaps:
+        """From B×`channels`×H×W features to logits, offsets and sizes."""
         columns, rows = (half.permute(0, 2, 3, 1) for half in self.reduce(features).chunk(2, 1))
         # A sum of padded strips is their concatenation, in half the time.
         columns = F.pad(columns.amax(1, keepdim=True), (0, rows.shape[3]))

@@ -1,4 +1,7 @@
-"""Corner targets and losses. Boxes here are in cells, not pixels."""
+"""Corner targets and losses. Boxes here are in cells, not pixels.
+
+B: images. G: ground-truth boxes in each, padding included. H, W: a map's height and width.
+"""
 
 import math
 
@@ -14,16 +17,36 @@ from .heads import CornerMaps
 
 
 class CornerLoss(nn.Module):
-    """A corner loss."""
+    """The interface of the parts in `CORNER_LOSS_REGISTRY`.
+
+    Args:
+        weight: MODEL.DENET.CORNERS.LOSS_WEIGHT, the factor of the loss on the logits.
+    """
 
     def __init__(self, weight: float) -> None:
         super().__init__()
         self.weight = weight
 
+    def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
+        """Compute the losses of a batch.
+
+        Args:
+            maps: The corner head's output.
+            boxes: B×G×4 x0, y0, x1, y1 of the objects, in cells. They may reach outside the map.
+            valid: B×G bool, False for padding. An image may have no object.
+
+        Returns:
+            Weighted scalars by name. Training logs each, and minimises their sum.
+        """
+        raise NotImplementedError
+
 
 @CORNER_LOSS_REGISTRY.register()
 class CrossEntropyCornerLoss(CornerLoss):
-    """The first term of the paper's Equation 2. Corners outside the map are discarded."""
+    """The first term of the paper's Equation 2: "loss_corner", the mean cross-entropy in bits.
+
+    Corners outside the map are discarded.
+    """
 
     def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
         logits = maps.logits.flatten(2)
@@ -39,7 +62,11 @@ class CrossEntropyCornerLoss(CornerLoss):
 
 @CORNER_LOSS_REGISTRY.register()
 class FocalCornerLoss(CornerLoss):
-    """CornerNet's focal loss, and L1 on offsets and sizes around the true cells."""
+    """CornerNet's focal loss against Gaussian targets, as "loss_corner".
+
+    If the head gives offsets and sizes, "loss_corner_offset" and "loss_corner_size" are their L1
+    errors around the true cells. Each is a mean over corners. Corners are clamped into the map.
+    """
 
     def forward(self, maps: CornerMaps, boxes: Tensor, valid: Tensor) -> dict[str, Tensor]:
         logits = maps.logits

@@ -34,9 +34,13 @@ def _linear(in_features: int, out_features: int, rank: int) -> nn.Module:
 
 
 class FCHead(nn.Module):
-    """Linear layers of the widths `dims`, each followed by batch norm and ReLU.
+    """Linear layers, each followed by batch norm and ReLU.
 
-    With a `rank`, each layer that becomes smaller by it is a `LowRankLinear`.
+    Args:
+        in_features: The number of sampled values for a RoI.
+        dims: The width of each layer.
+        rank: If above 0, each layer that becomes smaller by it is a `LowRankLinear`.
+        size_features: The length of the grid's encoding of a RoI's size.
     """
 
     def __init__(

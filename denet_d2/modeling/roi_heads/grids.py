@@ -1,6 +1,6 @@
 """Nearest-neighbour sampling: which cells describe a RoI, and how its size is encoded.
 
-S: the grid's side. Boxes are B×K×4 in pixels.
+B: images. K: RoIs in each. S: the grid's side. Boxes are B×K×4 x0, y0, x1, y1 in pixels.
 """
 
 import torch
@@ -19,7 +19,16 @@ def sample(maps: Tensor, cells: Tensor) -> Tensor:
 
 
 class Grid(nn.Module):
-    """S×S points, which reach past each edge of the box by `margin` times its size."""
+    """S×S points, which reach past each edge of the box by `margin` times its size.
+
+    The base of the parts in `GRID_REGISTRY`. A subclass sets `margin` and `rounding`, and defines
+    `encode_size`, whose `size_features` values join the samples in the FC head. It may override
+    `points` to place the rows and columns otherwise.
+
+    Args:
+        size: S, which is MODEL.DENET.HEAD.GRID_SIZE.
+        stride: The pixels in a cell of the sampled map.
+    """
 
     margin: float
     # Added to a point, in cells, before it is rounded down.
@@ -41,7 +50,7 @@ class Grid(nn.Module):
         return boxes[:, :, :2] + along
 
     def forward(self, boxes: Tensor, height: int, width: int) -> Tensor:
-        """B×K×S×S indices into the B·H·W cells of a map."""
+        """B×K×S×S int64 indices, row by row, into the B·H·W cells of maps of this size."""
         x, y = (self.points(boxes) + self.rounding).floor().long().unbind(2)
         first_row = torch.arange(boxes.shape[0], device=boxes.device)[:, None, None] * height
         rows = first_row + y.clamp(0, height - 1)
@@ -54,7 +63,12 @@ class Grid(nn.Module):
 
 @GRID_REGISTRY.register()
 class BoxGrid(Grid):
-    """The paper's: from edge to edge, with the size as a share of the network's input."""
+    """The paper's grid: from edge to edge, with the size as a share of the network's input.
+
+    Args:
+        size, stride: See `Grid`.
+        input_size: The side of the network's input, in pixels.
+    """
 
     margin, rounding = 0.0, 0.5
 
@@ -68,7 +82,10 @@ class BoxGrid(Grid):
 
 @GRID_REGISTRY.register()
 class ContextGrid(Grid):
-    """DeNet+'s: an eighth wider on each side, so that the head sees where the object ends."""
+    """DeNet+'s grid: an eighth wider on each side, so that the head sees where the object ends.
+
+    The size is encoded as the log of the width and height over 64 pixels.
+    """
 
     margin, rounding = 0.125, 0.0
 

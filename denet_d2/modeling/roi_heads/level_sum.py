@@ -16,6 +16,7 @@ class LevelSum(nn.Module):
         self.levels = nn.ModuleList(nn.Conv2d(n, out_channels, 1) for n in in_channels.values())
 
     def forward(self, features: dict[str, Tensor]) -> Tensor:
+        """B×`out_channels`×H×W, from the backbone's outputs by name."""
         levels = zip(self.levels, self.in_features, strict=True)
         total, *coarser = (project(features[name]) for project, name in levels)
         for level in coarser:

@@ -1,7 +1,10 @@
 """Box predictors: from a RoI's hidden vector to class scores and a refined box, with their losses.
 
-C: classes. Every predictor has `forward`, `losses` and `scores`, and names the layers that depend
-on the classes `class_*`, by which fine-tuning finds them.
+A predictor is a module in `PREDICTOR_REGISTRY` with the `forward`, `losses` and `scores` that
+`SoftmaxPredictor` describes. It names the layers that depend on the classes `class_*`, by which
+fine-tuning finds them.
+
+B: images. K: RoIs in each. C: classes. S: the grid's side. Boxes are x0, y0, x1, y1 in pixels.
 """
 
 import math
@@ -24,6 +27,8 @@ FOREGROUND_IOU = 0.5
 
 
 class Predictions(NamedTuple):
+    """A predictor's output, in float32. Only the predictor itself interprets the logits."""
+
     rois: Tensor  # B×K×4
     logits: Tensor  # B×K×C, or C + 1 with the background last
     deltas: Tensor  # B×K×4
@@ -32,7 +37,10 @@ class Predictions(NamedTuple):
 
 
 def match(rois: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
-    """The IoU, box and class of the object that each RoI overlaps most."""
+    """The B×K IoU, B×K×4 box and B×K class of the object that each RoI overlaps most.
+
+    In an image without objects, the IoU is 0 and the class is -1.
+    """
     overlaps = iou(rois[:, :, None], targets.boxes[:, None]) * targets.valid[:, None]
     best, index = overlaps.max(2)
     return best, targets.boxes.take_along_dim(index[..., None], 1), targets.classes.gather(1, index)
@@ -44,7 +52,13 @@ def _sides(boxes: Tensor) -> Tensor:
 
 @PREDICTOR_REGISTRY.register()
 class SoftmaxPredictor(nn.Module):
-    """The paper's: a softmax with a background class, and R-CNN's class-agnostic box deltas."""
+    """The paper's: a softmax with a background class, and R-CNN's class-agnostic box deltas.
+
+    Args:
+        hidden: The width of the FC head's last layer.
+        num_classes: C, without the background.
+        class_weight, box_weight: The factors of "loss_cls" and "loss_box_reg".
+    """
 
     MAX_LOG_GROWTH = math.log(1000 / 16)
 
@@ -60,6 +74,14 @@ class SoftmaxPredictor(nn.Module):
     def forward(
         self, hidden: Tensor, rois: Tensor, features: dict[str, Tensor], cells: Tensor
     ) -> Predictions:
+        """Classify and refine each RoI.
+
+        Args:
+            hidden: B×K×`hidden`, the FC head's output, which may be in half precision.
+            rois: B×K×4 boxes, padding included.
+            features: The backbone's outputs by name.
+            cells: B×K×S×S, the grid's indices into the sampled map, for `grids.sample`.
+        """
         deltas = self.box_deltas(hidden).float()
         middle = center(rois) + deltas[..., :2] * _sides(rois)
         half = deltas[..., 2:].clamp(max=self.MAX_LOG_GROWTH).exp() * _sides(rois) / 2
@@ -67,7 +89,12 @@ class SoftmaxPredictor(nn.Module):
         return Predictions(rois, self.class_logits(hidden).float(), deltas, boxes)
 
     def losses(self, predictions: Predictions, targets: Targets) -> dict[str, Tensor]:
-        """The last two terms of the paper's Equation 2."""
+        """The last two terms of the paper's Equation 2, as weighted scalars by name.
+
+        Args:
+            predictions: For the RoI sampler's boxes.
+            targets: The objects, clipped to their images.
+        """
         rois = predictions.rois
         overlap, truth, classes = match(rois, targets)
         foreground = overlap > FOREGROUND_IOU
@@ -86,6 +113,12 @@ class SoftmaxPredictor(nn.Module):
         return F.cross_entropy(logits, labels) / math.log(self.num_classes + 1)
 
     def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
+        """B×K×C scores from 0 to 1, for NMS and the threshold.
+
+        Args:
+            predictions: For the proposals.
+            log_corner_scores: B×K, the log of each proposal's score, and -inf for padding.
+        """
         return predictions.logits.softmax(-1)[..., :-1]
 
 
@@ -111,8 +144,11 @@ class FocalPredictor(SoftmaxPredictor):
 class QualityPredictor(nn.Module):
     """DeNet+'s: a class's score estimates the refined box's IoU, helped by a dense class map.
 
-    The class map has the `stride` of the first of `channels`, the backbone's outputs that it reads.
-    With `scene`, each feature's maximum over the last of them adds to the whole map.
+    Args:
+        hidden, num_classes, class_weight, box_weight: See `SoftmaxPredictor`.
+        channels: Those of each output of the backbone that the class map reads, finest first.
+        stride: Of the first of these outputs, and so of the class map, in pixels.
+        scene: Whether each feature's maximum over the last of them adds to the whole map.
     """
 
     def __init__(
@@ -139,6 +175,7 @@ class QualityPredictor(nn.Module):
     def forward(
         self, hidden: Tensor, rois: Tensor, features: dict[str, Tensor], cells: Tensor
     ) -> Predictions:
+        """See `SoftmaxPredictor`. The class map's mean at the middle 3×3 cells joins the logits."""
         class_map = self.class_map(features).float()
         if self.class_scene is not None:
             peaks = features[self.class_map.in_features[-1]].amax((2, 3))
@@ -152,6 +189,7 @@ class QualityPredictor(nn.Module):
         return Predictions(rois, logits, deltas, boxes, class_map)
 
     def losses(self, predictions: Predictions, targets: Targets) -> dict[str, Tensor]:
+        """The varifocal loss, the GIoU loss, and a focal loss on the class map."""
         overlap, truth, classes = match(predictions.rois, targets)
         foreground = overlap >= FOREGROUND_IOU
         count = foreground.sum().clamp(min=1)
@@ -181,4 +219,5 @@ class QualityPredictor(nn.Module):
         return (errors * (logits.sigmoid() - heat).square()).sum() / heat.sum().clamp(min=1)
 
     def scores(self, predictions: Predictions, log_corner_scores: Tensor) -> Tensor:
+        """B×K×C: a weighted geometric mean of the class score and the corner score."""
         return (0.7 * F.logsigmoid(predictions.logits) + 0.3 * log_corner_scores[..., None]).exp()
