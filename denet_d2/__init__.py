@@ -13,16 +13,25 @@ if find_spec("detectron2") is None:
     )
 
 from . import _started, checkpoint, data, engine, modeling, ops
+from .api import Run, evaluate, load_model_config, train
 from .config import add_denet_config
 from .inference import Predictor
+from .workflows.exporting import export_model
+from .workflows.prediction import predict
 
 __all__ = [
     "Predictor",
+    "Run",
     "_started",
     "add_denet_config",
     "checkpoint",
     "data",
     "engine",
+    "evaluate",
+    "export_model",
+    "load_model_config",
     "modeling",
     "ops",
+    "predict",
+    "train",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from detectron2.config import CfgNode
@@ -11,6 +11,8 @@ from torch import Tensor
 from .config import training_size
 
 ImageSizes = Sequence[tuple[int, int]]
+# Larger objects are left to a pass at this many times less resolution.
+MAX_OVERLAP, LEVEL_RATIO = 160, 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class InputSpec:
         value_range: Black and white in an image of more than 8 bits, as INPUT.VALUE_RANGE.
         pad_to_square: Whether the black border, at the right and bottom, reaches to `side`.
         step: The padded sides are multiples of it.
+        scale: Above 0, it resizes the image, which is then cut into tiles of up to `side`.
+        max_object_size: The longest side of an object at that scale, or 0 for any.
     """
 
     min_size: int
@@ -32,21 +36,31 @@ class InputSpec:
     value_range: tuple[float, ...] = ()
     pad_to_square: bool = False
     step: int = 1
+    scale: float = 0
+    max_object_size: int = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode, training: bool = False) -> Self:
         """All but the `step`, which is the backbone's. A training input is a square."""
         given = cfg.INPUT
         sizes = [training_size(cfg)] * 2 if training else [given.MIN_SIZE_TEST, given.MAX_SIZE_TEST]
-        return cls(sizes[0], sizes[1], given.FORMAT, (*given.VALUE_RANGE,), cfg.TEST.PAD_TO_SQUARE)
+        plain = cls(sizes[0], sizes[1], given.FORMAT, (*given.VALUE_RANGE,), cfg.TEST.PAD_TO_SQUARE)
+        return replace(plain, scale=given.SCALE, max_object_size=given.MAX_OBJECT_SIZE)
 
     @property
     def side(self) -> int:
         """That of a square image's input."""
         return min(self.min_size, self.max_size)
 
+    @property
+    def overlap(self) -> int:
+        """Of neighbouring tiles. An object up to that size is whole in the tile of its centre."""
+        needed = self.max_object_size + 16 if self.max_object_size else MAX_OVERLAP
+        return min(needed, self.side // 4, MAX_OVERLAP)
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
-        scale = min(self.min_size / min(height, width), self.max_size / max(height, width)) or 1
+        fitting = min(self.min_size / min(height, width), self.max_size / max(height, width))
+        scale = self.scale or fitting or 1
         return max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1)
 
     def padded(self, image_sizes: ImageSizes) -> tuple[int, int]:
@@ -68,10 +82,22 @@ class InputSpec:
 
     def describe(self) -> dict[str, Any]:
         """For an exported file's metadata."""
-        return {
-            "input_size": self.side,
-            "input_step": self.step,
-            "channel_order": self.image_format,
-            "preprocessing": "Resize the long side to input_size; add black at the right and "
-            "bottom, up to multiples of input_step.",
-        } | ({"value_range": self.value_range} if self.value_range else {})
+        tiles = {
+            "scale": self.scale,
+            "overlap": self.overlap,
+            "max_object_size": self.max_object_size,
+        }
+        resizing = (
+            "by scale, cut tiles of input_size" if self.scale else "the long side to input_size"
+        )
+        return (
+            {
+                "input_size": self.side,
+                "input_step": self.step,
+                "channel_order": self.image_format,
+                "preprocessing": f"Resize {resizing}; add black at the right and bottom, up to "
+                "multiples of input_step.",
+            }
+            | (tiles if self.scale else {})
+            | ({"value_range": self.value_range} if self.value_range else {})
+        )

@@ -7,6 +7,7 @@ from small import ROOT
 
 LAYERS = [
     ["cli"],
+    ["api"],
     ["workflows"],
     ["reports", "export", "timing"],
     ["engine"],

@@ -1,5 +1,7 @@
 # The training of DeNet+, which the baselines share.
 _BASE_: common.yaml
+TEST:
+  FOLLOW_CROWDS: True
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 32

@@ -59,6 +59,7 @@ model = L(DeNet)(
     input_format="RGB",
     input_size=SIZE,
     pad_to_square=False,
+    follow_crowds=True,
 )
 
 dataloader = OmegaConf.create()

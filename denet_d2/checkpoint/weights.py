@@ -15,7 +15,7 @@ from ..errors import UserError
 from ..modeling.backbone import find_pretrained
 from ..modeling.build import build_detector
 from ..modeling.roi_heads.fc_head import LowRankLinear
-from .architecture import ADAPTABLE, architecture_of, differences
+from .architecture import ADAPTABLE, FROM_DATA, architecture_of, differences
 from .model_file import ModelInfo
 from .pretrained import for_backbone, is_classifier
 from .reading import locate, read_weights
@@ -94,7 +94,8 @@ def load_weights(
 
 def load_detector(info: ModelInfo, source: str | None = None) -> Any:
     """The model of a config, with the trained weights of `source` or else MODEL.WEIGHTS."""
-    model = build_detector(info.cfg)
+    with torch.random.fork_rng([]):  # the caller's random numbers do not go into unused weights
+        model = build_detector(info.cfg)
     load_weights(model, source or info.cfg.MODEL.WEIGHTS, info.classes, info.cfg)
     return model
 
@@ -111,11 +112,10 @@ def trained_architecture(stored: dict[str, Any], path: str | Path) -> dict[str, 
 
 
 def _check_architecture(trained: dict[str, Any], cfg: CfgNode, source: str, tuning: bool) -> None:
-    if tuning:
-        trained = {key: value for key, value in trained.items() if key not in ADAPTABLE}
-    elif not cfg.INPUT.VALUE_RANGE:  # training chooses it, so no YAML file has it
-        cfg.INPUT["VALUE_RANGE"] = tuple(trained.get("INPUT.VALUE_RANGE", ()))
-    if settings := differences(trained, cfg):
+    for key in () if tuning else trained.keys() & FROM_DATA:
+        node, name = key.split(".")
+        cfg[node][name] = cfg[node][name] or type(cfg[node][name])(trained[key])
+    if settings := differences(trained, cfg, (*FROM_DATA, *ADAPTABLE) if tuning else FROM_DATA[1:]):
         raise UserError(f"{source} was trained with other settings. Add: {settings}")
 
 

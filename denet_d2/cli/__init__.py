@@ -5,6 +5,7 @@ import warnings
 
 from ..devices import keep_freed_memory
 from ..errors import exit_on_user_error
+from ..workflows.surroundings import showing_messages
 from .commands import app
 
 
@@ -13,4 +14,5 @@ def main() -> None:
     keep_freed_memory()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", "torch.meshgrid")  # from Detectron2 0.6's anchors
-    app(prog_name="denet")
+    with showing_messages(always=True):
+        app(prog_name="denet")

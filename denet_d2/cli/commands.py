@@ -8,26 +8,31 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from .. import api
 from .._started import STARTED
 from ..checkpoint import MODEL_FILE
+from ..config import default_config, override
 from ..data import load_dataset
 from ..data.datasets import summarize
-from ..engine import Cluster, launch
-from ..inference import Predictor
 from ..reports.page import REPORT_FILE
-from ..workflows import benchmarking, comparison, demo, evaluation, exporting, prediction, training
+from ..workflows import benchmarking, comparison, demo, exporting, prediction
 from ..workflows.options import TrainingOptions
-from ..workflows.plan import default_size
+from ..workflows.plan import complete_options
+from ..workflows.progress import ProgressBar
 from . import experiments, output
 from .parameters import (
     Data,
     Device,
     Epochs,
     Json,
+    MaxObjects,
     Model,
+    MoreData,
     Overrides,
     ResultsFolder,
+    Scale,
     Size,
+    SkipBroken,
     Split,
     TrainSplit,
     ValSplit,
@@ -51,14 +56,20 @@ def denet(
     ] = False,
 ) -> None:
     """Train and run DeNet object detectors."""
-    output.show_messages()
 
 
 @app.command()
-def inspect(data: Data, size: Size = None, as_json: Json = False) -> None:
+def inspect(
+    data: Data,
+    add_data: MoreData = None,
+    skip_broken: SkipBroken = False,
+    size: Size = None,
+    as_json: Json = False,
+) -> None:
     """Check a dataset, and count its images and boxes."""
-    dataset = load_dataset(data)
-    summary = summarize(dataset, size or default_size(dataset.splits[dataset.main_split]))
+    dataset = load_dataset([data, *(add_data or ())], skip_broken=skip_broken)
+    chosen = complete_options(TrainingOptions(size=size), dataset.splits[dataset.main_split])
+    summary = summarize(dataset, int(chosen.size or 0), chosen.scale or 0)
     if as_json:
         print(json.dumps(summary))
     else:
@@ -78,41 +89,75 @@ def train(
     ] = None,
     backbone: Annotated[str | None, Option(help="timm/NAME, in place of the ResNet.")] = None,
     size: Size = None,
+    scale: Scale = None,
     epochs: Epochs = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
     train_split: TrainSplit = None,
     val_split: ValSplit = None,
+    add_data: MoreData = None,
+    skip_broken: SkipBroken = False,
     num_gpus: Annotated[int, Option(help="Processes on each machine, one for each GPU.")] = 1,
     num_machines: Annotated[int, Option(help="Run the command on each of them.")] = 1,
     machine_rank: Annotated[int, Option(help="This machine's number, from 0.")] = 0,
     dist_url: Annotated[str, Option(help="tcp://FIRST_MACHINE:PORT.")] = "auto",
 ) -> None:
     """Train a detector, keep its best weights and write a report."""
-    settings = (*(("MODEL.DENET.BACKBONE", backbone) if backbone else ()), *(overrides or ()))
-    options = TrainingOptions(model, size, epochs, minutes, train_split, val_split, settings)
-    cluster = Cluster(num_gpus, num_machines, machine_rank, dist_url)
-    main = partial(_train_in_this_process, data, out, options, resume, STARTED)
-    launch(main, cluster, options.settings().MODEL.DEVICE)
-
-
-def _train_in_this_process(
-    data: Path, out: Path, options: TrainingOptions, resume: bool, started: float
-) -> None:
-    output.show_messages()
-    with output.ProgressBar() as bar:
-        best = training.train(data, out, options, resume, started, [bar])
-    if best:
-        print(f"Best validation AP {best.ap:.1f}, AP50 {best.metrics['AP50'] or 0:.1f}")
-        print(f"Model:  {out / MODEL_FILE}\nReport: {out / REPORT_FILE}")
+    words = list(overrides or ())
+    override(default_config(), words)  # names a faulty pair
+    run = api.train(
+        [data, *(add_data or ())],
+        out,
+        model=model,
+        backbone=backbone,
+        size=size,
+        scale=scale,
+        epochs=epochs,
+        minutes=minutes,
+        resume=resume,
+        train_split=train_split,
+        val_split=val_split,
+        skip_broken=skip_broken,
+        settings=dict(zip(words[::2], words[1::2], strict=True)),
+        num_gpus=num_gpus,
+        num_machines=num_machines,
+        machine_rank=machine_rank,
+        dist_url=dist_url,
+        started=STARTED,
+    )
+    if run.metrics:
+        print(
+            f"Best validation AP {run.metrics['AP'] or 0:.1f}, AP50 {run.metrics['AP50'] or 0:.1f}"
+        )
+        print(f"Model:  {run.model_file}\nReport: {run.report_file}")
 
 
 @app.command("eval")
 def evaluate(
-    model: Model, data: Data, split: Split = None, device: Device = None, as_json: Json = False
+    model: Model,
+    data: Data,
+    split: Split = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for a report with likely label errors.")
+    ] = None,
+    add_data: MoreData = None,
+    skip_broken: SkipBroken = False,
+    scale: Scale = None,
+    max_objects: MaxObjects = None,
+    device: Device = None,
+    as_json: Json = False,
 ) -> None:
-    """Score a model on a dataset with COCO's metrics."""
-    scores = evaluation.evaluate(Predictor(model, device, 0), load_dataset(data), split)
+    """Score a model on a dataset: COCO's metrics, precision and recall."""
+    scores = api.evaluate(
+        model,
+        [data, *(add_data or ())],
+        split=split,
+        out=out,
+        scale=scale,
+        max_objects=max_objects,
+        skip_broken=skip_broken,
+        device=device,
+    )
     if as_json:
         print(json.dumps(scores))
     else:
@@ -140,6 +185,8 @@ def predict(
         Path | None, Option(help="Write COCO results, with the ids of this COCO file, to --out.")
     ] = None,
     draw: Annotated[bool, Option(help="Write pictures and videos to --out.")] = True,
+    scale: Scale = None,
+    max_objects: MaxObjects = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -155,6 +202,8 @@ def predict(
         csv=csv,
         coco=coco,
         labels=labels,
+        scale=scale,
+        max_objects=max_objects,
         device=device,
         report=partial(output.print_row, as_json=as_json),
     )
@@ -171,6 +220,7 @@ def compare(
     model: Annotated[list[str], Option(help="NAME:MINUTES, or NAME with --epochs. Repeat it.")],
     overrides: Overrides = None,
     size: Size = None,
+    scale: Scale = None,
     epochs: Epochs = None,
     train_split: TrainSplit = None,
     val_split: ValSplit = None,
@@ -179,7 +229,7 @@ def compare(
 ) -> None:
     """Train several models alike, and compare their accuracy and speed."""
     options = TrainingOptions(
-        None, size, epochs, None, train_split, val_split, tuple(overrides or ())
+        None, size, epochs, None, train_split, val_split, tuple(overrides or ()), scale
     )
     output.print_results(comparison.compare(data, out, model, options, split), as_json)
 
@@ -196,9 +246,21 @@ def export(
         bool | None,
         Option(help="Faster in OpenVINO but slower to start. On from 512 px, except with AMX."),
     ] = None,
+    max_objects: MaxObjects = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""
-    print(exporting.export(model, kind, out, int8, check, square, winograd))
+    print(
+        exporting.export_model(
+            model,
+            out,
+            format=kind,
+            int8=int8,
+            check=check,
+            square=square,
+            winograd=winograd,
+            max_objects=max_objects,
+        )
+    )
 
 
 @app.command()
@@ -227,6 +289,5 @@ def run_demo(
     minutes: Annotated[float | None, Option(help="The time for training.")] = None,
 ) -> None:
     """Generate a small dataset, train, evaluate, and draw some detections."""
-    with output.ProgressBar() as bar:
-        output.print_scores(demo.demo(out, data, minutes, [bar]))
+    output.print_scores(demo.demo(out, data, minutes, [ProgressBar()]))
     print(f"Pictures: {out / demo.PICTURES_FOLDER}\nReport:   {out / REPORT_FILE}")

@@ -7,8 +7,16 @@ from typer import Argument, Option
 
 from ..checkpoint import MODEL_FILE
 
-Data = Annotated[Path, Argument(help="A COCO, Pascal VOC or YOLO folder, or its annotation file.")]
+Data = Annotated[Path, Argument(help="A dataset's folder, or its annotation file.")]
 Model = Annotated[Path, Argument(help=f"A {MODEL_FILE} file, or the folder of its run.")]
+MoreData = Annotated[
+    list[Path] | None, Option(help="Another dataset to join by class name. Repeat it.")
+]
+SkipBroken = Annotated[bool, Option("--skip-broken", help="Leave out a few unreadable images.")]
+Scale = Annotated[
+    float | None, Option(help="Resize images by this and use tiles; 0 shrinks each to one input.")
+]
+MaxObjects = Annotated[int | None, Option(help="Raise static limits to serve so many objects.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. A GPU is used if there is one.")]
 Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]

@@ -18,6 +18,17 @@ def add_denet_config(cfg: CfgNode) -> None:
     # The values that are black and white in images of more than 8 bits. With (), each such image
     # is scaled by the depth that its values use, and training chooses a range from its data.
     cfg.INPUT.VALUE_RANGE = ()
+    # Above 0, images are resized by this factor, however large they stay. Training then takes
+    # crops of MIN_SIZE_TRAIN, and testing takes tiles of MAX_SIZE_TEST.
+    cfg.INPUT.SCALE = 0.0
+    # The longest side of an object at that scale, which sets the tiles' overlap and how many
+    # coarser passes follow. 0 is any size, and training replaces it with its data's.
+    cfg.INPUT.MAX_OBJECT_SIZE = 0
+    # Raises the numbers of corners, RoIs, NMS candidates and detections to serve so many objects in
+    # one input. With FOLLOW_CROWDS, training replaces 0 with its data's densest.
+    cfg.TEST.MAX_OBJECTS = 0
+    # Where shapes need not be static, DeNet raises those numbers only for the images that need it.
+    cfg.TEST.FOLLOW_CROWDS = False
     _add_solver_keys(cfg.SOLVER)
     # Images per forward pass of DeNet in evaluation and prediction.
     cfg.TEST.IMS_PER_BATCH = 8

@@ -11,10 +11,12 @@ from detectron2.config import CfgNode, get_cfg
 
 from ..errors import UserError
 from .defaults import default_config
+from .limits import MAX_OBJECTS
 from .queries import Family, flatten, training_size
 from .stock_keys import refused_keys
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+MAX_SCALE = 4
 # What yacs and PyYAML raise for a faulty file.
 _FAULTS = (
     *(KeyError, ValueError, TypeError, AttributeError, AssertionError, RecursionError),
@@ -116,6 +118,10 @@ def override(cfg: CfgNode, overrides: Sequence[object]) -> None:
     sizes = cfg.INPUT.MIN_SIZE_TRAIN
     if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise UserError("INPUT.MIN_SIZE_TRAIN must list sizes in pixels, such as (512,).")
+    if not 0 <= cfg.INPUT.SCALE <= MAX_SCALE:
+        raise UserError(f"The scale, INPUT.SCALE, must be from 0 to {MAX_SCALE}.")
+    if not 0 <= cfg.TEST.MAX_OBJECTS <= MAX_OBJECTS:
+        raise UserError(f"TEST.MAX_OBJECTS must be from 0 to {MAX_OBJECTS}.")
     if cfg.TEST.IMS_PER_BATCH < 1:
         raise UserError("TEST.IMS_PER_BATCH must be at least 1.")
     repeated = {"MODEL.DENET.BACKBONE"} if backbone == cfg.MODEL.DENET.BACKBONE else set()
@@ -145,6 +151,7 @@ def _migrate_version_1(cfg: CfgNode) -> None:
         max(side, cfg.INPUT.MAX_SIZE_TRAIN),
     )
     cfg.SOLVER.WARMUP_FACTOR = 0.0
+    cfg.TEST.FOLLOW_CROWDS = cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow"  # not the paper's models
 
 
 def set_input_size(cfg: CfgNode, size: int) -> None:

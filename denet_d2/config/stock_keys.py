@@ -32,8 +32,8 @@ def refused_keys(cfg: CfgNode) -> dict[str, str]:
         refused["MODEL.PROPOSAL_GENERATOR.MIN_SIZE"] = "corners follow MODEL.DENET.SEARCH.MIN_CELLS"
     if model.META_ARCHITECTURE in ("SemanticSegmentor", "PanopticFPN"):
         refused["MODEL.META_ARCHITECTURE"] = "the loader reads no semantic labels"
-    if not family.roi_heads or model.KEYPOINT_ON or model.LOAD_PROPOSALS:
-        refused["TEST.AUG.ENABLED"] = "Detectron2 augments only R-CNNs' boxes and masks"
+    if not family.roi_heads or model.KEYPOINT_ON or model.LOAD_PROPOSALS or cfg.INPUT.SCALE:
+        refused["TEST.AUG.ENABLED"] = "Detectron2 augments only R-CNNs' boxes and masks, untiled"
     return refused
 
 

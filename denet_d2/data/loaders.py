@@ -31,18 +31,10 @@ from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
 from .mosaic import mosaic
 
+GROUP_PIXELS = 400e6
 SHARED_MEMORY = Path("/dev/shm")
 # B×H×W×3 images, and each one's labels.
 PackedBatch = tuple[torch.Tensor, tuple[Labels, ...]]
-
-
-@lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, length: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(length)
-
-
-def _phase(seed: int, epoch: int) -> float:
-    return np.random.default_rng([seed, 3, epoch]).random()
 
 
 def repeat_factors(cfg: CfgNode, records: Sequence[Record]) -> np.ndarray | None:
@@ -78,8 +70,26 @@ class TrainingSamples(Dataset[Sample]):
         self.mapper = mapper
         self.seed = seed
         self.mosaics = mosaics
-        self._ends = np.cumsum(np.ones(len(records)) if repeats is None else repeats, dtype=float)
-        self.per_epoch = round(self._ends[-1])
+        self._shares = np.ones(len(records)) if repeats is None else repeats.astype(float)
+        self._pixels = None
+        if mapper.scale:  # an epoch takes as many crops of an image as would cover it
+            self._pixels = np.array([r["width"] * r["height"] * mapper.scale**2 for r in records])
+            self._shares *= np.maximum(self._pixels / mapper.size**2, 1)
+        self.per_epoch = round(self._shares.sum())
+        self._order = lru_cache(maxsize=2)(self._shuffled)
+
+    def _shuffled(self, seed: int, epoch: int) -> np.ndarray:
+        """The record of each sample of an epoch."""
+        rng, ends = np.random.default_rng([seed, 0, epoch]), np.cumsum(self._shares)
+        # Evenly spaced points on the images' shares: each gets its share, rounded at random.
+        points = (rng.permutation(self.per_epoch) + rng.random()) * (ends[-1] / self.per_epoch)
+        order = np.searchsorted(ends[:-1], points, "right")
+        if self._pixels is None:
+            return order
+        # Crops are mixed within groups of images that stay decoded while their turn lasts.
+        turns, groups = rng.permutation(len(ends)), np.empty(len(ends))
+        groups[turns] = np.cumsum(self._pixels[turns]) // GROUP_PIXELS
+        return order[np.argsort(groups[order], kind="stable")]
 
     def __getitems__(self, positions: list[int]) -> list[Sample] | UserError:
         """Without workers the model is waiting, so its cores share the batch."""
@@ -89,13 +99,11 @@ class TrainingSamples(Dataset[Sample]):
 
     def __getitem__(self, position: int) -> Sample:
         epoch, place = divmod(position, self.per_epoch)
-        # Evenly spaced points on the images' shares: each gets its factor, rounded at random.
-        point = _order(self.seed, epoch, self.per_epoch)[place] + _phase(self.seed, epoch)
-        index = np.searchsorted(self._ends, point * (self._ends[-1] / self.per_epoch), "right")
-        record = self.records[index]
+        record = self.records[self._order(self.seed, epoch)[place]]
         rng = np.random.default_rng([self.seed, 1, position])
         sample = self.mapper.draw(record, rng)
-        if rng.random() >= self.mosaics:
+        # An empty sample stays one, since a model must see whole inputs without objects.
+        if rng.random() >= self.mosaics or not len(sample[1].boxes):
             return sample
         others = [self.records[index] for index in rng.integers(len(self.records), size=3)]
         samples = [sample, *(self.mapper.draw(other, rng) for other in others)]
@@ -195,4 +203,5 @@ class InferenceBatches:
 
 
 def inference_batch_size(cfg: CfgNode) -> int:
-    return max(cfg.TEST.IMS_PER_BATCH, 1) if Family(cfg).batched else 1
+    """Of whole images. One that is cut into tiles makes batches by itself."""
+    return max(cfg.TEST.IMS_PER_BATCH, 1) if Family(cfg).batched and not cfg.INPUT.SCALE else 1

@@ -18,7 +18,7 @@ from ..config import choose
 from ..errors import UserError
 from ..inputs import InputSpec
 from .colors import draw_color_jitter
-from .images import read_reduced
+from .images import MAX_PIXELS, read_reduced
 from .labels import (
     Labels,
     Placement,
@@ -48,6 +48,15 @@ def _check_size(record: Record, size: tuple[int, int]) -> None:
         )
 
 
+def _part(image: np.ndarray, crop: np.ndarray, full_size: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The pixels of a resized image around a crop, and their x, y and extent at its `full_size`."""
+    size = np.array(image.shape[1::-1])
+    ratio = full_size / size
+    start = (crop[:2] / ratio - 2).clip(0, size - 1).astype(int)
+    end = (crop[2:] / ratio + 3).clip(start + 1, size).astype(int)
+    return image[start[1] : end[1], start[0] : end[0]], start * ratio, (end - start) * ratio
+
+
 def _mirrored_keypoints(cfg: CfgNode) -> tuple[int, ...]:
     try:
         return tuple(create_keypoint_hflip_indices(cfg.DATASETS.TRAIN))
@@ -60,7 +69,7 @@ def _mirrored_keypoints(cfg: CfgNode) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class TrainingMapper:
-    """Warps a random crop of the image onto a square. INPUT.AUGMENT explains the fields.
+    """Warps a random crop of the image onto a square. The keys under INPUT explain the fields.
 
     Masks, keypoints and stored `proposals` follow the pixels if their fields ask for them.
     """
@@ -77,6 +86,7 @@ class TrainingMapper:
     mirrored_keypoints: tuple[int, ...] = ()
     proposals: int = 0
     value_range: tuple[float, ...] = ()
+    scale: float = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "TrainingMapper":
@@ -96,11 +106,13 @@ class TrainingMapper:
             mirrored_keypoints=_mirrored_keypoints(cfg) if cfg.MODEL.KEYPOINT_ON else (),
             proposals=cfg.MODEL.LOAD_PROPOSALS * cfg.DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN,
             value_range=spec.value_range,
+            scale=spec.scale,
         )
 
     @cached_property
     def photos(self) -> PhotoCache:
-        return PhotoCache(2 * self.size, self.value_range)  # enough for ZoomWindow's closest crop
+        # Twice the input is enough for ZoomWindow's closest crop.
+        return PhotoCache(2 * self.size, self.value_range, self.scale)
 
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         # Detectron2's loaders seed numpy's global generator, and pass none.
@@ -123,14 +135,18 @@ class TrainingMapper:
         if self.mirror and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], self.size - shift[0]
 
-        if long_side <= self.photos.long_side <= full_size.max() / 2:
+        if self.scale or long_side <= self.photos.long_side <= full_size.max() / 2:
             image, size = self.photos.read(record["file_name"])
         else:
             image, size = read_reduced(record["file_name"], long_side, self.value_range)
         _check_size(record, size)
+        start, extent = np.zeros(2), full_size
+        if self.scale:  # the crop is a small part of the image, so only that part is worked on
+            image, start, extent = _part(image, crop, full_size)
+            long_side = math.ceil(extent.max() * abs(scale).max())
         image = shrink_towards(image, long_side)
         image = cv2.transform(image, draw_color_jitter(image, self.color, rng))
-        image = warp(image, scale * full_size / image.shape[1::-1], shift, self.size)
+        image = warp(image, scale * extent / image.shape[1::-1], shift + start * scale, self.size)
 
         kept = stay_visible(boxes, crop, self.min_visible)
         objects, place = list(compress(objects, kept)), Placement(scale, shift, (self.size,) * 2)
@@ -176,7 +192,12 @@ class InferenceMapper(InputSpec):
         if isinstance(source, np.ndarray):
             image, (height, width), given = source, source.shape[:2], array_format
         else:
-            image, (height, width) = read_reduced(source, self.max_size, self.value_range)
+            needed = MAX_PIXELS if self.scale or not self.min_size else self.max_size
+            image, (height, width) = read_reduced(source, needed, self.value_range)
             given = "RGB"
-        tensor = _to_tensor(resize(image, *self.resized(height, width)), self.image_format, given)
+        if math.prod(size := self.resized(height, width)) > MAX_PIXELS:
+            raise UserError(f"At this scale, the image is over the limit of {MAX_PIXELS:,} pixels.")
+        if size != image.shape[:2] or not self.scale:
+            image = resize(image, *size)
+        tensor = _to_tensor(np.require(image, requirements=["C", "W"]), self.image_format, given)
         return {"image": tensor, "height": height, "width": width}

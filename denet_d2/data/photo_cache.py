@@ -1,35 +1,45 @@
-"""Small copies of large photos, which take longer to decode than to train on."""
+"""Resized copies of large photos, which take longer to decode than to train on."""
+
+import threading
 
 import cv2
 import numpy as np
 
 from ..devices import total_memory, usable_cores
 from .depth import ValueRange
-from .images import read_reduced
+from .images import MAX_PIXELS, read_reduced
 
 # Of the machine's memory, for all loader processes together.
 MEMORY_SHARE = 0.2
+_LOCK = threading.Lock()
 
 
 class PhotoCache:
-    """Reads photos at `long_side`, and keeps them until its share of the memory is full.
+    """Reads photos at `long_side` pixels, or resized by `scale`, within its share of the memory.
 
-    Nothing is evicted: an epoch visits every image once, so none is likelier to be needed next.
+    Without a scale nothing is evicted: an epoch visits every image once, so none is likelier to be
+    needed next. With one, it works through groups of images, so the oldest photo makes room.
     """
 
-    def __init__(self, long_side: int, value_range: ValueRange = None) -> None:
-        self.long_side, self.value_range = long_side, value_range
+    def __init__(self, long_side: int, value_range: ValueRange = None, scale: float = 0) -> None:
+        self.long_side, self.value_range, self.scale = long_side, value_range, scale
         self._room = MEMORY_SHARE * total_memory() / usable_cores()
         self._photos: dict[str, tuple[np.ndarray, tuple[int, int]]] = {}
 
     def read(self, path: str) -> tuple[np.ndarray, tuple[int, int]]:
-        """The pixels, and the photo's full height and width."""
-        if path in self._photos:
-            return self._photos[path]
-        pixels, size = read_reduced(path, self.long_side, self.value_range)
-        width, height = (max(round(side * self.long_side / max(size)), 1) for side in size[::-1])
+        """H×W×3 uint8 pixels, and the photo's full height and width."""
+        if photo := self._photos.get(path):
+            return photo
+        pixels, size = read_reduced(
+            path, MAX_PIXELS if self.scale else self.long_side, self.value_range
+        )
+        factor = min(self.scale, 1) or self.long_side / max(size)
+        width, height = (max(round(side * factor), 1) for side in size[::-1])
         photo = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), size
-        if photo[0].nbytes <= self._room:
-            self._room -= photo[0].nbytes
-            self._photos[path] = photo
+        with _LOCK:
+            while self.scale and self._photos and photo[0].nbytes > self._room:
+                self._room += self._photos.pop(next(iter(self._photos)))[0].nbytes
+            if path not in self._photos and (self.scale or photo[0].nbytes <= self._room):
+                self._room -= photo[0].nbytes
+                self._photos[path] = photo
         return photo

@@ -3,6 +3,7 @@
 A crop is x0, y0, x1, y1 in the image's pixels, and may reach past the image.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,12 +12,15 @@ from detectron2.config import CfgNode
 
 from ..config import choose
 from ..errors import UserError
+from ..inputs import LEVEL_RATIO, InputSpec
 
 # From the image's width and height, its N×4 boxes and the sample's generator.
 Crop = Callable[[int, int, np.ndarray, np.random.Generator], np.ndarray]
 ATTEMPTS = 10
 # The share of DeNet+'s crops that look for a part of the image without objects.
 BACKGROUND_SHARE = 0.1
+# The share of the crops of a large image that are not placed around an object.
+ANYWHERE_SHARE = 0.2
 
 
 def whole_image(width: int, height: int, *_: object) -> np.ndarray:
@@ -60,6 +64,29 @@ def zoom_window(width: int, height: int, boxes: np.ndarray, rng: np.random.Gener
     return whole_image(width, height)
 
 
+def _crop_at_scale(
+    side: float,
+    overlap: float,
+    width: int,
+    height: int,
+    boxes: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """About `side` pixels of a large image, mostly around an object.
+
+    For an object larger than the tiles' `overlap`, it is as wide as the pass that will find it.
+    """
+    size = side * _log_uniform(rng, 0.8, 1.25) * _stretch(1.1, rng)
+    if not len(boxes) or rng.random() < ANYWHERE_SHARE:
+        return _place(size, width, height, rng)
+    near, far = rng.choice(boxes).reshape(2, 2)
+    excess = max(far - near) / (overlap * rng.uniform(0.7, 1.3))
+    size *= LEVEL_RATIO ** math.ceil(math.log(max(excess, 1), LEVEL_RATIO))
+    room = np.array([width, height]) - size
+    start = (far - size + rng.random(2) * (size - far + near)).clip(room.clip(max=0), room.clip(0))
+    return np.concatenate([start, start + size])
+
+
 def _stock_crop(
     crop: CfgNode, width: int, height: int, boxes: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
@@ -89,7 +116,7 @@ def _multi_scale(
 
 
 def build_crop(cfg: CfgNode) -> Crop:
-    """From INPUT.AUGMENT.WINDOW, and Detectron2's keys for crops and several training sizes."""
+    """From INPUT.AUGMENT.WINDOW or INPUT.SCALE, and the stock keys for crops and sizes."""
     crops: dict[str, Crop] = {
         "InceptionWindow": inception_window,
         "ZoomWindow": zoom_window,
@@ -100,6 +127,11 @@ def build_crop(cfg: CfgNode) -> Crop:
         if len(stock.SIZE) != 2 or min(stock.SIZE) <= 0:
             raise UserError("INPUT.CROP.SIZE must be two numbers above 0.")
         crop = partial(_stock_crop, stock)
+    if scale := cfg.INPUT.SCALE:
+        if stock.ENABLED:
+            raise UserError("INPUT.CROP would have no effect: INPUT.SCALE has its own crops.")
+        side, overlap = InputSpec.from_config(cfg, True).side, InputSpec.from_config(cfg).overlap
+        crop = partial(_crop_at_scale, side / scale, overlap / scale)
     listed = tuple(cfg.INPUT.MIN_SIZE_TRAIN)
     samplings = {"choice": listed, "range": range(min(listed), max(listed) + 1)}
     sizes = choose(samplings, cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING, "INPUT.MIN_SIZE_TRAIN_SAMPLING")

@@ -5,6 +5,7 @@ Detectron2 0.6's launcher needs CUDA, does not know torchrun and does not pass s
 
 import logging
 import os
+import pickle
 import signal
 import tempfile
 import warnings
@@ -12,7 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -47,15 +51,17 @@ class Cluster:
             raise UserError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
 
 
-def launch(main: Callable[[], object], cluster: Cluster, device: str) -> None:
-    """With the device "cpu", the processes share the cores. Only the first one logs."""
+def launch(main: Callable[[], object], cluster: Cluster, device: str) -> Any:
+    """Run `main` in every process of `cluster`, and return this machine's first result.
+
+    With the device "cpu", the processes share the cores. Only the first one logs.
+    """
     if by_torchrun := dist.is_torchelastic_launched():
         processes = int(os.environ["LOCAL_WORLD_SIZE"])
         machines = int(os.environ["WORLD_SIZE"]) // processes
         cluster = Cluster(processes, machines, int(os.environ["GROUP_RANK"]), "env://")
     if cluster.processes * cluster.machines == 1:
-        main()
-        return None
+        return main()
     if check_device(device).index is not None:
         raise UserError(f"Several processes cannot share {device}. Set CUDA_VISIBLE_DEVICES.")
     if device == "cuda":
@@ -64,10 +70,18 @@ def launch(main: Callable[[], object], cluster: Cluster, device: str) -> None:
         return _run(int(os.environ["LOCAL_RANK"]), main, cluster, device)
     with tempfile.TemporaryDirectory() as folder:
         url = f"file://{folder}/store" if cluster.url == "auto" else cluster.url
-        return _spawn(main, replace(cluster, url=url), device)
+        result = Path(folder, "result")
+        _spawn(partial(_storing, main, result), replace(cluster, url=url), device)
+        return pickle.loads(result.read_bytes())
 
 
-def _run(local_rank: int, main: Callable[[], object], cluster: Cluster, device: str) -> None:
+def _storing(main: Callable[[], object], path: Path) -> None:
+    result = main()
+    if comm.get_local_rank() == 0:
+        path.write_bytes(pickle.dumps(result))
+
+
+def _run(local_rank: int, main: Callable[[], object], cluster: Cluster, device: str) -> Any:
     rank = cluster.machine_rank * cluster.processes + local_rank
     warnings.filterwarnings("ignore", "TypedStorage")  # from Detectron2 0.6's all_gather
     if rank:
@@ -86,9 +100,10 @@ def _run(local_rank: int, main: Callable[[], object], cluster: Cluster, device: 
     # Beside NCCL, Detectron2 would gather objects in a Gloo group that waits only 30 minutes.
     side_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
     comm._get_global_gloo_group = lambda: side_group
-    main()
+    result = main()
     comm.synchronize()
     dist.destroy_process_group()
+    return result
 
 
 def _child(

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -44,7 +44,7 @@ class TrainingLoop(TrainerBase):
 
     model: Any = None
     optimizer: Any = None
-    data_loader: Iterable[list[Record]] = ()
+    data_loader: Any = None
     scheduler: Any
     seed: int
     epoch_images: int

@@ -46,7 +46,7 @@ def restore(trainer: Any, state: dict[str, Any]) -> None:
     if state["images_per_batch"] != trainer.cfg.SOLVER.IMS_PER_BATCH:
         raise UserError(f"{refusal}: its SOLVER.IMS_PER_BATCH is {state['images_per_batch']}.")
     trained = trained_architecture(state, trainer.store.checkpoints()[0])
-    if needed := differences(trained, trainer.cfg):
+    if needed := differences(trained, trainer.cfg, ["TEST.MAX_OBJECTS"]):
         raise UserError(f"{refusal}: it trained another model, with {needed}")
     # The config's rates hold, so that a run can continue at another one.
     settings = [

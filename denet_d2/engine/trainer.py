@@ -27,7 +27,6 @@ from ..config import class_count_node
 from ..config.stock_keys import check_stock_keys
 from ..data.catalog import class_names, data_digest, read_datasets, training_records
 from ..data.fingerprints import fingerprints
-from ..data.images import dataset_value_range
 from ..data.loaders import InferenceBatches, TrainingBatches
 from ..devices import check_device
 from ..errors import UserError
@@ -35,8 +34,10 @@ from ..evaluation.coverage import CoverageEvaluator
 from ..evaluation.datasets import build_evaluator
 from ..evaluation.scoring import Matcher
 from ..inference.detectors import fast_detector
+from ..inference.tiles import with_tiles
 from ..modeling.build import build_detector
 from ..processes import in_first_process
+from .data_settings import fit_to_data
 from .hooks import Evaluate, SaveCheckpoints, StopOnSignal, WriteMetrics
 from .loop import TrainingLoop
 from .optimizer import build_optimizer
@@ -77,14 +78,7 @@ class Trainer(TrainingLoop, DefaultTrainer):
         self.trained_on, self.data_digest = in_first_process(
             lambda: (frozenset(fingerprints(records)), data_digest(records))
         )
-        recorded = self.store.recorded_config()
-        if recorded and recorded.SOLVER.BASE_LR == cfg.SOLVER.BASE_LR:
-            cfg.SOLVER.RATE_AT_BATCH = recorded.SOLVER.RATE_AT_BATCH  # a run keeps its rate
-        cfg.INPUT.VALUE_RANGE = cfg.INPUT.VALUE_RANGE or (
-            recorded.INPUT.VALUE_RANGE if recorded else dataset_value_range(records)
-        )
-        if deep := cfg.INPUT.VALUE_RANGE:
-            logger.info(f"In deep images, {deep[0]:g} is black and {deep[1]:g} white.")
+        fit_to_data(cfg, records, self.store.recorded_config())
 
         self.seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
         torch.manual_seed(self.seed)
@@ -151,7 +145,9 @@ class Trainer(TrainingLoop, DefaultTrainer):
             own = [given[index] if given else cls.build_evaluator(cfg, name)]
             labelled = any(record.get("annotations") for record in records)
             detector: Any = fast_detector(model)
-            if cfg.TEST.AUG.ENABLED:
+            if cfg.INPUT.SCALE:
+                detector = with_tiles(detector, cfg)
+            elif cfg.TEST.AUG.ENABLED:
                 detector = GeneralizedRCNNWithTTA(cfg, detector.model)
             elif cfg.TEST.COVERAGE_ROIS and labelled and getattr(model, "proposal_generator", None):
                 detector = detector.model  # a CUDA graph would keep the features to itself

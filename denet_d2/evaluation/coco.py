@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,15 @@ from detectron2.utils import comm
 from ..data.labels import Record, boxes_and_classes, valid_polygons
 from ..files import staging
 from .per_class import evaluate_per_class
+
+logger = logging.getLogger(__name__)
+
+COCO_DETECTIONS = 100
+
+
+def detection_limit(densest: int) -> int:
+    """How many detections count in an image. No image of COCO or VOC has over 100 objects."""
+    return COCO_DETECTIONS if densest <= COCO_DETECTIONS else 2 * densest
 
 
 def _shapes(annotation: Record) -> Record:
@@ -113,13 +123,18 @@ class CocoMetrics(COCOEvaluator):
             return
         found = [detection for image in predictions for detection in image["instances"]]
         truth, classes = self._coco_api, self._metadata.get("thing_classes")
+        limit = detection_limit(max(map(len, truth.imgToAnns.values()), default=0))
+        if limit != COCO_DETECTIONS:
+            logger.info(f"The best {limit} detections of each image count, not COCO's 100.")
         # Of the tasks that the model does, those that every object is labelled for.
         for task in super()._tasks_from_predictions(found):
             field = "segmentation" if task == "segm" else task
             if not all(annotation.get(field) for annotation in truth.dataset["annotations"]):
                 continue
             if found:
-                scored = evaluate_per_class(truth, found, task, self._kpt_oks_sigmas, img_ids)
+                scored = evaluate_per_class(
+                    truth, found, task, self._kpt_oks_sigmas, img_ids, limit
+                )
                 self._results[task] = self._derive_coco_results(scored, task, classes)
             else:  # Detecting nothing scores 0, not NaN.
                 self._results[task] = dict.fromkeys(self._derive_coco_results(None, task), 0.0)

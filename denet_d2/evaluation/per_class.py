@@ -55,6 +55,7 @@ def evaluate_per_class(
     task: str,
     sigmas: Sequence[float] = (),
     image_ids: Sequence[Any] | None = None,
+    max_detections: int = 100,
 ) -> COCOeval:
     """Score detections as pycocotools does.
 
@@ -64,6 +65,7 @@ def evaluate_per_class(
         task: "bbox", "segm" or "keypoints".
         sigmas: One for each keypoint, in place of COCO's.
         image_ids: The images to score. By default all.
+        max_detections: How many of a class count in an image, for boxes and masks.
 
     Returns:
         A summarised COCOeval. Its `eval["precision"]`, from 0 to 1, is already averaged over
@@ -79,6 +81,8 @@ def evaluate_per_class(
         params.kpt_oks_sigmas = np.array(sigmas or params.kpt_oks_sigmas)
         if (count := len(detections[0]["keypoints"]) // 3) != len(params.kpt_oks_sigmas):
             raise UserError(f"TEST.KEYPOINT_OKS_SIGMAS needs {count} values, one per keypoint.")
+    usual = params.maxDets
+    params.maxDets = usual if task == "keypoints" else [*usual[:-1], max_detections]
     whole._prepare()
     labelled, images = {category for _, category in whole._gts}, defaultdict(set)
     for image, category in (*whole._gts, *whole._dts):
@@ -92,5 +96,6 @@ def evaluate_per_class(
             precision[:, index] = np.reshape(part["precision"], part["counts"]).mean((1, 2))
             recall[:, index] = np.reshape(part["recall"], recall[:, index].shape)
     whole.eval = {"precision": precision[:, None], "recall": recall}
+    params.maxDets = usual  # the summary looks its results up by these
     whole.summarize()
     return whole

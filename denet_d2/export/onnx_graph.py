@@ -1,6 +1,5 @@
 """DeNet as one ONNX graph of standard operators."""
 
-import logging
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -39,7 +38,6 @@ def to_onnx(model: DeNet, side: int, step: int) -> Any:
         for axis, name in enumerate(("rows", "columns"))
         if step < side
     }
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter warns of its own internals
         program: Any = torch.onnx.export(

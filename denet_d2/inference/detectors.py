@@ -112,6 +112,31 @@ class GraphDetector(Detector):
         return outputs
 
 
+class LimitWatch(Detector):
+    """Sets "at_limit" in an output that has `capacity` detections of at least `threshold`."""
+
+    def __init__(self, inner: Detector, capacity: int, threshold: float) -> None:
+        super().__init__(inner.model)
+        self.inner, self.capacity, self.threshold, self._told = inner, capacity, threshold, False
+        self.input_spec, self.precision = inner.input_spec, inner.precision
+
+    def start(self, batch: list[Record]) -> Callable[[], Outputs]:
+        wait = self.inner.start(batch)
+        return lambda: list(map(self._mark, wait()))
+
+    def _mark(self, output: Record) -> Record:
+        scores = output["instances"].scores
+        if len(scores) < self.capacity or (scores >= self.threshold).sum() < self.capacity:
+            return output
+        if not self._told:
+            self._told = True
+            logger.warning(
+                f"An input has {self.capacity} objects or more, so some may be missed. Raise the "
+                "limits with --max-objects; an exported model needs it at export."
+            )
+        return output | {"at_limit": True}
+
+
 def fast_detector(model: Any) -> Detector:
     """The fastest form of a PyTorch model on its device."""
     model = accelerate(model)

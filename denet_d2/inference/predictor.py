@@ -1,5 +1,6 @@
 """Detections in images, from a model file."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -7,11 +8,14 @@ from typing import Any, cast
 
 import cv2
 import numpy as np
+import torch
 from detectron2.structures import Instances
 from PIL import Image
 from torch import nn
 
 from ..checkpoint import ModelInfo, load_detector, read_info
+from ..config import override
+from ..config.limits import capacity
 from ..config.queries import require_standalone
 from ..data.depth import to_8_bits
 from ..data.images import read_image
@@ -20,13 +24,18 @@ from ..data.loaders import inference_batch_size
 from ..data.mappers import InferenceMapper
 from ..errors import UserError, attempt, unwrap
 from ..pipeline import map_ahead
-from .detectors import Detector, fast_detector
+from .detectors import Detector, LimitWatch, fast_detector
 from .drawing import draw_detections
 from .exported import RUNTIMES, load_exported
 from .live import Live
 from .selection import Selection
 from .sources import SourceFile, find_files, images_in, is_url, read_frames
+from .tiles import with_tiles
 
+logger = logging.getLogger(__name__)
+
+# An image of this many inputs' sides that shows nothing may have objects too small to see.
+MUCH_LARGER = 3
 Source = str | Path | Image.Image | np.ndarray
 Input = Source | SourceFile | UserError  # an error is passed on in its image's place
 
@@ -35,10 +44,20 @@ class Predictor:
     """Finds objects in paths, PIL images or BGR arrays.
 
     Each result is an `Instances` on the CPU with `pred_boxes` in the image's own pixels, `scores`
-    and `pred_classes`, which index `classes`. Detections under `threshold` are left out; by
-    default it is the one with the best F1 in validation. `model_path` may be an exported file too.
-    `only` names the classes to keep. With `agnostic_nms`, an IoU, a box also suppresses the weaker
-    boxes of other classes that overlap it by more, so that one object counts once.
+    and `pred_classes`, which index `classes`. It has the field `at_limit` if it may lack objects
+    because there were too many.
+
+    Args:
+        model_path: A model file, the folder of a run, or an exported file.
+        device: "cpu", "cuda" or "cuda:N". By default a GPU, if there is one.
+        threshold: The least score. By default the one with the best F1 in validation.
+        only: The names of the classes to keep.
+        agnostic_nms: An IoU from which a box also suppresses weaker boxes of other classes, so that
+            one object counts once.
+        scale: Resize images by this factor and run on tiles, or with 0 shrink each to one input.
+            By default, as the model was trained.
+        max_objects: How many objects in one input the limits serve where they are static: on a
+            GPU, and in other models than DeNet+. By default, the training data's most.
     """
 
     selection = Selection()
@@ -51,15 +70,24 @@ class Predictor:
         *,
         only: Sequence[str] | None = None,
         agnostic_nms: float | None = None,
+        scale: float | None = None,
+        max_objects: int | None = None,
     ) -> None:
         detector: Detector
+        given = {"INPUT.SCALE": scale, "TEST.MAX_OBJECTS": max_objects}
+        settings = [word for pair in given.items() if pair[1] is not None for word in pair]
         if Path(model_path).suffix.lower() in RUNTIMES:
             if device not in (None, "cpu"):
                 raise UserError("Here, exported models run on the CPU only.")
+            if max_objects is not None:
+                raise UserError(
+                    "An exported model's limits are fixed. Give --max-objects to export."
+                )
             detector, info = load_exported(Path(model_path))
+            override(info.cfg, [*settings, "TEST.FOLLOW_CROWDS", False, "MODEL.DEVICE", "cpu"])
         else:
             info = read_info(model_path)
-            info.cfg.MODEL.DEVICE = str(device or info.cfg.MODEL.DEVICE)
+            override(info.cfg, [*settings, "MODEL.DEVICE", str(device or info.cfg.MODEL.DEVICE)])
             if info.cfg.MODEL.MASK_ON:  # masks are costly, so none is made only to be left out
                 heads = info.cfg.MODEL.ROI_HEADS
                 minimum = info.threshold if threshold is None else threshold
@@ -77,7 +105,11 @@ class Predictor:
 
     def _adopt(self, detector: Detector, info: ModelInfo, threshold: float | None) -> None:
         require_standalone(info.cfg)
-        self.info, self.detector, self.model = info, detector, detector.model
+        self.info, self.untiled, self.model = info, detector, detector.model
+        self.detector = with_tiles(
+            LimitWatch(detector, capacity(info.cfg), info.threshold), info.cfg
+        )
+        self._hinted = False
         self.classes, self.trained_on = info.classes, info.trained_on
         self.threshold = info.threshold if threshold is None else threshold
         self.mapper = InferenceMapper.from_config(info.cfg)
@@ -123,7 +155,7 @@ class Predictor:
         return read_image(image, self.mapper.value_range)
 
     def _batched(self, images: Iterable[Input]) -> Iterator[Instances | UserError]:
-        prepared = map_ahead(self._prepare, images, 2 * self.batch_size)
+        prepared = map_ahead(self._prepare, images, 1 if self.mapper.scale else 2 * self.batch_size)
         running: Iterator[Instances | UserError] = iter(())
         while batch := list(islice(prepared, self.batch_size)):
             # A GPU works on this batch while the caller takes the results of the one before.
@@ -177,7 +209,20 @@ class Predictor:
                 if isinstance(inputs, UserError):
                     yield inputs
                 else:
-                    found = next(outputs)["instances"].to("cpu")
-                    yield self.selection(found[found.scores >= self.threshold])
+                    yield self._result(next(outputs))
 
         return results()
+
+    def _result(self, output: Record) -> Instances:
+        found = output["instances"].to("cpu")
+        found, spec = found[found.scores >= self.threshold], self.mapper
+        is_large = not spec.scale and max(found.image_size) >= MUCH_LARGER * spec.max_size > 0
+        if is_large and not len(found) and not self._hinted:
+            self._hinted = True
+            logger.warning(
+                f"Nothing is found in an image that is shrunk to {spec.max_size} px. If its "
+                "objects are small, look closer with --scale, such as 1 (in Python, scale=1)."
+            )
+        if output.get("at_limit"):
+            found.at_limit = torch.ones(len(found), dtype=torch.bool)
+        return self.selection(found)

@@ -13,6 +13,7 @@ from detectron2.modeling.roi_heads.keypoint_head import KRCNNConvDeconvUpsampleH
 from torch import Tensor, nn
 
 from ..config import Family
+from ..config.limits import with_raised_limits
 from ..devices import check_device
 from ..errors import UserError
 
@@ -22,8 +23,12 @@ def build_detector(cfg: CfgNode) -> Any:
     check_device(cfg.MODEL.DEVICE)
     if cfg.MODEL.DENET.BACKBONE and not Family(cfg).decoder:
         raise UserError("A timm backbone needs DeNet's decoder, as in the model denet18_plus.")
+    if cfg.INPUT.SCALE and (
+        cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON or not Family(cfg).standalone
+    ):
+        raise UserError("A scale is for boxes alone: masks, keypoints and proposals are not tiled.")
     try:
-        model = build_model(cfg).to(memory_format=torch.channels_last)
+        model = build_model(with_raised_limits(cfg)).to(memory_format=torch.channels_last)
     except KeyError as error:
         if "registry" not in str(error):
             raise

@@ -8,9 +8,10 @@ from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from detectron2.structures import ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..inputs import ImageSizes, InputSpec
-from .proposals import CornerProposalGenerator
+from .proposals import CornerMaps, CornerProposalGenerator
 from .roi_heads import SparseROIHeads
 from .structures import Detections, Targets, size_tensor
 
@@ -19,18 +20,30 @@ Inputs = list[dict[str, Any]]
 
 @META_ARCH_REGISTRY.register()
 class DeNet(GeneralizedRCNN):
-    """A `GeneralizedRCNN` that neither loops over images nor waits for the device.
+    """A `GeneralizedRCNN` whose training and `detect` neither loop over images nor wait for a GPU.
 
-    At test time, an image's black border does not depend on its batch. It reaches to a square of
-    at least `input_size`, or on a CPU without `pad_to_square` as far as the backbone needs. With
-    any stock part but the backbone, such as a mask head, the parts talk through Detectron2's
-    interfaces.
+    With any stock part but the backbone, such as a mask head, the parts talk through Detectron2's
+    interfaces. At test time, an image's result does not depend on its batch.
+
+    Args:
+        input_size: The side of the square that a test image's black border reaches to, in pixels.
+        pad_to_square: If not, on a CPU the border reaches only as far as the backbone needs.
+        follow_crowds: Whether `inference` raises every limit for an image with many corners.
+        parts: As for `GeneralizedRCNN`.
     """
 
     @configurable
-    def __init__(self, *, input_size: int = 0, pad_to_square: bool = True, **parts: Any) -> None:
+    def __init__(
+        self,
+        *,
+        input_size: int = 0,
+        pad_to_square: bool = True,
+        follow_crowds: bool = False,
+        **parts: Any,
+    ) -> None:
         super().__init__(**parts)
         self.input_size, self.pad_to_square = input_size, pad_to_square
+        self.follow_crowds = follow_crowds
         self.compute_dtype = torch.float32  # that of the weights
         self.static_shapes = (
             isinstance(self.proposal_generator, CornerProposalGenerator)
@@ -42,7 +55,7 @@ class DeNet(GeneralizedRCNN):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         spec = InputSpec.from_config(cfg)
         sizing = {"input_size": spec.side, "pad_to_square": spec.pad_to_square}
-        return super().from_config(cfg) | sizing
+        return super().from_config(cfg) | sizing | {"follow_crowds": cfg.TEST.FOLLOW_CROWDS}
 
     @property
     def input_spec(self) -> InputSpec:
@@ -59,7 +72,9 @@ class DeNet(GeneralizedRCNN):
         sizes = size_tensor(images.image_sizes, self.device)
         targets = Targets.from_instances([x["instances"] for x in batched_inputs], self.device)
         features = self.backbone(images.tensor)
-        rois, losses = self.proposal_generator.propose(features, sizes, targets)
+        objects, generator = targets.boxes.shape[1], self.proposal_generator
+        is_crowd = self.follow_crowds and objects > generator.search.max_corners
+        rois, losses = generator.propose(features, sizes, targets, objects // 2 * is_crowd)
         if self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
             self.visualize_training(batched_inputs, rois.to_instances(images.image_sizes))
         return losses | self.roi_heads.losses(features, rois, sizes, targets)
@@ -78,7 +93,8 @@ class DeNet(GeneralizedRCNN):
             return super().inference(batched_inputs, detected_instances, do_postprocess)
         assert not self.training
         pixels, image_sizes = self._upload(batched_inputs)
-        detections = self.detect(pixels, size_tensor(image_sizes, self.device))
+        detect = self._detect_crowds if self.follow_crowds else self.detect
+        detections = detect(pixels, size_tensor(image_sizes, self.device))
         if do_postprocess:
             return detections.to_outputs(batched_inputs, image_sizes)
         return detections.to_instances(image_sizes)
@@ -89,7 +105,25 @@ class DeNet(GeneralizedRCNN):
         rois, _ = self.proposal_generator.propose(features, sizes)
         return self.roi_heads.detect(features, rois, sizes)
 
+    def _detect_crowds(self, pixels: Tensor, sizes: Tensor) -> Detections:
+        """`detect`, with each image's limits raised as far as its corner maps ask."""
+        generator, features = self.proposal_generator, self.backbone(self.normalize(pixels))
+        maps = generator.head(features[generator.in_feature])
+        if not any(counts := generator.count_objects(maps)):
+            return self.roi_heads.detect(features, generator.find_rois(maps, sizes), sizes)
+        parts = []
+        for index, objects in enumerate(counts):
+            one = slice(index, index + 1)
+            own = CornerMaps._make(None if part is None else part[one] for part in maps)
+            rois = generator.find_rois(own, sizes[one], objects)
+            levels = {name: level[one] for name, level in features.items()}
+            parts.append([x[0] for x in self.roi_heads.detect(levels, rois, sizes[one], objects)])
+        *rows, found = zip(*parts, strict=True)
+        boxes, scores, classes = (pad_sequence(list(row), batch_first=True) for row in rows)
+        return Detections(boxes, scores, classes, torch.stack(found))
+
     def normalize(self, pixels: Tensor) -> Tensor:
+        """B×3×H×W pixels from 0 to 255 as the backbone's input, in channels last."""
         # Whole rows at a time: a CPU cannot vectorise over the three values of a pixel.
         _, channels, _, width = pixels.shape
         mean, std = (values.flatten().repeat(width) for values in (self.pixel_mean, self.pixel_std))

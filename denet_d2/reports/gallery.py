@@ -117,11 +117,18 @@ def has_corners(predictor: Predictor) -> bool:
 def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
     """The image under its corner maps, and with its best proposals. It needs `has_corners`."""
     model, generator = predictor.model, predictor.model.proposal_generator
-    inputs = model.preprocess_image([predictor.mapper.prepare(image.record["file_name"])])
+    spec, whole = predictor.mapper, predictor.mapper.prepare(image.record["file_name"])["image"]
+    if spec.scale:  # one tile, around the first object
+        x, y = (image.object_boxes[0, :2] * spec.scale - SIDE / 2).clip(0).astype(int)
+        whole = whole[:, y : y + SIDE, x : x + SIDE]
+    inputs = model.preprocess_image([{"image": whole}])
     maps = generator.head(model.backbone(inputs.tensor)[generator.in_feature])
     rois = generator.find_rois(maps, size_tensor(inputs.image_sizes, model.device))
-    pixels, _ = _thumbnail(image, predictor.mapper.value_range)
-    scale = SIDE / max(inputs.image_sizes[0])
+    pixels, scale = whole.permute(1, 2, 0).numpy(), SIDE / max(whole.shape[1:])
+    if spec.scale:
+        pixels = resize(pixels, *(max(round(side * scale), 1) for side in pixels.shape[:2]))
+    else:
+        pixels, _ = _thumbnail(image, spec.value_range)
 
     probs = maps.logits[0].sigmoid().permute(1, 2, 0).cpu().numpy()
     colors = np.array([ImageColor.getrgb(color) for color in CORNER_COLORS.values()], np.float32)

@@ -120,7 +120,7 @@ def ours(name: str, predictor: Predictor, plain: Any, seconds: float) -> Iterato
 def _ours_at(
     size: tuple[int, int], name: str, predictor: Predictor, plain: Any, seconds: float
 ) -> Iterator[Subject]:
-    picture, model, detector = _picture(size), predictor.model, predictor.detector
+    picture, model, detector = _picture(size), predictor.model, predictor.untiled
     predictor.threshold = 0
 
     def call_for(batch: int) -> Call:

@@ -9,10 +9,15 @@ from ..data import Dataset
 from ..data.datasets import same_classes
 from ..data.fingerprints import were_trained_on
 from ..data.labels import Record
+from ..data.object_sizes import densest_input
 from ..data.splits import split_to_score
 from ..errors import UserError
+from ..evaluation.coco import detection_limit
+from ..evaluation.rates import rates_at
 from ..evaluation.scoring import score_model
+from ..files import OutputFolder
 from ..inference import Predictor
+from ..reports.page import REPORT_FILE, render_report
 
 logger = logging.getLogger(__name__)
 
@@ -35,14 +40,17 @@ def match_classes(model_classes: list[str], data_classes: list[str]) -> list[int
     return indices
 
 
-def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -> dict[str, Any]:
-    """COCO's metrics as plain values, for a predictor of threshold 0.
-
-    AP is None where there is no object to find. `training_images` counts the scored images that
-    the model was trained on, which only a named `split` can hold.
-    """
+def evaluate(
+    predictor: Predictor,
+    dataset: Dataset,
+    split: str | None = None,
+    out: OutputFolder | None = None,
+) -> dict[str, Any]:
+    """The JSON of `denet eval`, for a predictor of threshold 0. `out` gets the report."""
     split, records = split_to_score(dataset, split, predictor.trained_on)
-    indices = torch.tensor(match_classes(predictor.classes, dataset.classes))
+    # Without objects, a detection of any class is a false alarm.
+    classes = dataset.classes if densest_input(records) else predictor.classes
+    indices = torch.tensor(match_classes(predictor.classes, classes))
     logger.info(f"Scoring {split}: {len(records)} images.")
 
     def detect(batch: list[Record]) -> list[Record]:
@@ -51,11 +59,16 @@ def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -
             found.pred_classes = indices[found.pred_classes]
         return [{"instances": found[found.pred_classes >= 0]} for found in results]
 
-    scores = score_model(detect, predictor.info.cfg, records, dataset.classes)
+    scores = score_model(detect, predictor.info.cfg, records, classes)
+    if out:
+        facts = {"Split": split, "Images": f"{len(records):,}"}
+        out.write(REPORT_FILE, render_report("Evaluation", facts, predictor, scores))
     return {
         "split": split,
         "images": len(records),
         "training_images": sum(were_trained_on(records, predictor.trained_on)),
         **scores.metrics,
         "per_class": scores.class_ap,
+        "max_detections": detection_limit(densest_input(records)),
+        **rates_at(scores, predictor.info.threshold),
     }

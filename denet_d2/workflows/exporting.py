@@ -12,7 +12,7 @@ import numpy as np
 
 from ..checkpoint import load_detector, read_info
 from ..checkpoint.model_file import METADATA_KEY, describe
-from ..config import choose
+from ..config import choose, override
 from ..data import load_dataset
 from ..data.shapes import draw_scene
 from ..data.splits import fixed_order, training_and_validation
@@ -25,15 +25,16 @@ from ..inference import Predictor
 from ..inference.exported import import_extra, to_inputs
 from ..inputs import InputSpec
 from ..modeling.meta_arch import has_static_shapes
+from .surroundings import quiet_libraries
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
-CALIBRATION_IMAGES, CHECKED_IMAGES = 100, 20
+CALIBRATION_IMAGES, CHECKED_IMAGES, CHECKED_TILED_IMAGES = 100, 20, 3
 MIN_AGREEMENT = 0.9
 
 
-def _images(data: Path) -> list[list[str]]:
+def _images(data: str | Path) -> list[list[str]]:
     """The training and the validation images, each shuffled."""
     parts = training_and_validation(load_dataset(data), None, None)
     return [[record["file_name"] for record in fixed_order(part)] for part in parts]
@@ -56,47 +57,56 @@ def _is_export(path: Path) -> bool:
         return False
 
 
-def export(
-    model_path: Path,
-    kind: str | None,
-    out: Path,
-    int8_data: Path | None = None,
-    check_data: Path | None = None,
+@quiet_libraries("torch.onnx", "nncf")
+def export_model(
+    model: str | Path,
+    out: str | Path,
+    *,
+    format: str | None = None,
+    int8: str | Path | None = None,
+    check: str | Path | None = None,
     square: bool = False,
     winograd: bool | None = None,
+    max_objects: int | None = None,
 ) -> Path:
-    """Write a model that runs without PyTorch, and return the file to load.
+    """Write a model that runs without PyTorch, as `denet export` does, and return its file.
 
     Args:
-        model_path: A model file, or the folder of a run.
-        kind: "onnx" or "openvino". With None, the suffix of `out` decides.
+        model: A model file, or the folder of a run.
         out: A file, which gets the format's suffix, or a folder. Only an export is replaced.
-        int8_data: A dataset on which to quantise for OpenVINO.
-        check_data: A dataset on which to compare with the original, by default `int8_data`.
+        format: "onnx" or "openvino". With None, the suffix of `out` decides.
+        int8: A dataset on which to quantise for OpenVINO.
+        check: A dataset on which to compare with the original, by default `int8`.
         square: Whether the input has one fixed shape.
         winograd: Whether OpenVINO uses Winograd's method; by default, where it pays.
+        max_objects: How many objects in one input the graph's limits serve. By default, the
+            training data's most.
     """
-    kind = kind or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
+    source, out = model, Path(out)
+    kind = format or ("openvino" if out.suffix.lower() == SUFFIXES["openvino"] else "onnx")
     suffix = choose(SUFFIXES, kind.lower(), "--format")
-    if (int8_data or winograd) and suffix != ".xml":
+    if (int8 or winograd) and suffix != ".xml":
         raise UserError("--int8 and --winograd need --format openvino.")
     if out.is_dir():
         out = out / f"model{suffix}"
     is_named = out.suffix.lower() == suffix
     out = out.with_suffix(suffix) if is_named else out.with_name(out.name + suffix)
-    folder = OutputFolder(out.parent, "export", [model_path], _is_export, ledger=False)
+    folder = OutputFolder(out.parent, "export", [source], _is_export, ledger=False)
     folder.check(out.name, *([out.with_suffix(".bin").name] if suffix == ".xml" else []))
-    info = read_info(model_path)
-    info.cfg.MODEL.DEVICE = "cpu"
+    info = read_info(source)
+    objects = info.cfg.TEST.MAX_OBJECTS if max_objects is None else max_objects
+    override(
+        info.cfg, ["MODEL.DEVICE", "cpu", "TEST.FOLLOW_CROWDS", False, "TEST.MAX_OBJECTS", objects]
+    )
     info.cfg.TEST.PAD_TO_SQUARE |= square
-    model = load_detector(info).eval()
-    if not has_static_shapes(model):
+    network = load_detector(info).eval()
+    if not has_static_shapes(network):
         raise UserError(
             "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
             "static shapes."
         )
-    original = Predictor.from_model(model, info)
-    spec, step = InputSpec.from_config(info.cfg), model.input_spec.step
+    original = Predictor.from_model(network, info)
+    spec, step = InputSpec.from_config(info.cfg), network.input_spec.step
     if (side := spec.max_size) != spec.side or side % step:
         raise UserError(
             "An exported model's input fits one square: INPUT.MAX_SIZE_TEST must be a multiple of "
@@ -106,14 +116,14 @@ def export(
     spec = replace(spec, step=side if spec.pad_to_square else step)
     photos: list[str] = []
     calibration = []
-    if int8_data:
-        training, photos = _images(int8_data)
+    if int8:
+        training, photos = _images(int8)
         resized = map(original.mapper.prepare, training[:CALIBRATION_IMAGES])
-        calibration = [to_inputs(inputs["image"], spec) for inputs in resized]
-    if check_data:
-        _, photos = _images(check_data)
+        calibration = [to_inputs(inputs["image"][:, :side, :side], spec) for inputs in resized]
+    if check:
+        _, photos = _images(check)
 
-    graph = to_onnx(model, side, spec.step)
+    graph = to_onnx(network, side, spec.step)
     graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(describe(info) | spec.describe()))
     with folder.staging() as scratch:
         draft = scratch / out.name
@@ -123,7 +133,7 @@ def export(
             winograd = winograd_pays(side) if winograd is None else winograd
             logger.info(f"Converting {'with' if winograd else 'without'} Winograd's method.")
             save_openvino(draft, graph, calibration, winograd)
-        _check(original, draft, photos[:CHECKED_IMAGES])
+        _check(original, draft, photos[: CHECKED_TILED_IMAGES if spec.scale else CHECKED_IMAGES])
     return out
 
 

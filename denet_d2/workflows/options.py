@@ -26,6 +26,8 @@ class TrainingOptions:
     train_split: str | None = None
     val_split: str | None = None
     overrides: tuple[str, ...] = ()
+    scale: float | None = None
+    skip_broken: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:
@@ -42,7 +44,7 @@ class TrainingOptions:
     def settings(self) -> CfgNode:
         """The defaults with the overrides, before any model is chosen."""
         cfg = default_config()
-        override(cfg, self.overrides)
+        override(cfg, ["INPUT.SCALE", self.scale or 0, *self.overrides])
         return cfg
 
     def _by_key(self) -> dict[str, str]:
@@ -61,13 +63,16 @@ class TrainingOptions:
     def arguments(self) -> list[str]:
         """The options as the command line takes them."""
         given = {key: value for key, value in asdict(self).items() if value is not None}
-        del given["overrides"]
+        del given["overrides"], given["skip_broken"]
         return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
 
     def continuing(self, saved: "TrainingOptions", folder: Path) -> "TrainingOptions":
         """The options `saved` in `folder`, with this length and these overrides if given."""
-        for name in ("model", "size", "train_split", "val_split"):
-            if getattr(self, name) not in (None, getattr(saved, name)):
+        for name in ("model", "size", "scale", "train_split", "val_split"):
+            if getattr(self, name) not in (
+                None,
+                getattr(saved, name) or (0 if name == "scale" else None),
+            ):
                 raise UserError(
                     f"The run in {folder} began with another --{name.replace('_', '-')}. Leave "
                     "that option out, or give another --out."
@@ -76,4 +81,7 @@ class TrainingOptions:
         if self.epochs or self.minutes:
             saved = replace(saved, epochs=self.epochs, minutes=self.minutes)
             settings = {key: value for key, value in settings.items() if key not in LENGTH_KEYS}
-        return replace(saved, overrides=tuple(chain(*(settings | self._by_key()).items())))
+        overrides = tuple(chain(*(settings | self._by_key()).items()))
+        return replace(
+            saved, overrides=overrides, skip_broken=saved.skip_broken or self.skip_broken
+        )

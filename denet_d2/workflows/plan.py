@@ -22,9 +22,10 @@ from ..config import (
 from ..config.loading import given_keys
 from ..config.queries import require_standalone
 from ..config.stock_keys import warn_of_unused_keys
-from ..data.datasets.summary import class_share_under, small_share
+from ..data.datasets.summary import as_trained, class_share_under, small_share
 from ..data.labels import Record
 from ..data.mirroring import one_sided_classes
+from ..data.object_sizes import choose_scale
 from ..errors import UserError
 from .options import SIZES, TrainingOptions
 
@@ -37,6 +38,8 @@ MANY_SMALL = 0.25
 # Under three cells, a box is placed poorly at stride 8.
 COARSE_PIXELS = 24
 MANY_IMAGES = 2000
+# A tile is this many crops wide, which wastes less on its overlap.
+TILE_CROPS = 3
 # A small dataset gets more epochs, so that it makes about this many steps.
 MIN_STEPS, MAX_EPOCHS = 1500, 150
 FINE_TUNING_EPOCHS = 36
@@ -72,18 +75,39 @@ def default_size(training: list[Record], device: str | None = None) -> int:
 
 
 def complete_options(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
-    """Choose the model and the input size, which must stay the same if the run is resumed."""
+    """Choose the model, the scale and the input size, which a resumed run must keep."""
     given = options.settings()
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
     is_ours = Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
     model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
+    scale = _choose_scale(options, model, training)
+    options = replace(options, model=model, scale=scale)
     if options.size:
-        return replace(options, model=model)
+        return options
     if "INPUT.MIN_SIZE_TRAIN" in options.overrides and training_size(given) in SIZES:
-        return replace(options, model=model, size=training_size(given))
+        return replace(options, size=training_size(given))
     if model not in named_configs():
-        return replace(options, model=model, size=training_size(base_config(model)))
-    return replace(options, model=model, size=default_size(training, given.MODEL.DEVICE))
+        return replace(options, size=training_size(base_config(model)))
+    # Crops are as good at any size, so they take the quickest.
+    return replace(options, size=default_size([] if scale else training, given.MODEL.DEVICE))
+
+
+def _choose_scale(options: TrainingOptions, model: str, training: list[Record]) -> float:
+    given, cfg = options.settings(), base_config(model)
+    if "INPUT.SCALE" in options.overrides:
+        return given.INPUT.SCALE
+    if options.scale is not None:
+        return options.scale
+    if _is_config_file(model) and "INPUT.SCALE" in given_keys(model):
+        return cfg.INPUT.SCALE
+    largest = (CPU_SIZES if given.MODEL.DEVICE == "cpu" else GPU_SIZES)[-1]
+    return choose_scale(training, max(options.size or 0, largest)) if _may_recut(cfg, given) else 0
+
+
+def _may_recut(cfg: CfgNode, given: CfgNode) -> bool:
+    """The paper's models keep the paper's input, and masks and keypoints need whole images."""
+    boxes_only = not (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON or given.MODEL.MASK_ON)
+    return boxes_only and cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow"
 
 
 def _choose_mirroring(cfg: CfgNode, options: TrainingOptions, classes: list[str]) -> None:
@@ -109,20 +133,21 @@ def pick_config(options: TrainingOptions, training: list[Record]) -> str:
         return options.model
     if "MODEL.DENET.STRIDE" in keys:
         return fine if options.settings().MODEL.DENET.STRIDE == 4 else options.model
+    training = as_trained(training, options.size, options.scale)
     share = class_share_under(COARSE_PIXELS, training, options.size)
     return fine if max(share, small_share(training, options.size)) > MANY_SMALL else options.model
 
 
 def _choose_recipe(cfg: CfgNode, options: TrainingOptions, training: list[Record]) -> None:
     """Mosaics, batch and length, for a model that comes with no YAML file of the user's."""
-    given, model, solver, images = options.settings().MODEL, cfg.MODEL, cfg.SOLVER, len(training)
-    boxes_only = not (model.MASK_ON or model.KEYPOINT_ON or given.MASK_ON)
-    # The paper's models keep the paper's augmentation.
-    takes_mosaics = boxes_only and cfg.INPUT.AUGMENT.WINDOW == "ZoomWindow"
+    given, solver, crop = options.settings(), cfg.SOLVER, training_size(cfg)
+    images = sum(max(r["width"] * r["height"] * (cfg.INPUT.SCALE / crop) ** 2, 1) for r in training)
+    takes_mosaics = _may_recut(cfg, given) and not cfg.INPUT.SCALE
     many_are_small = small_share(training, training_size(cfg)) > MANY_SMALL
     cfg.INPUT.AUGMENT.MOSAIC = 0.5 if many_are_small and takes_mosaics else 0.0
-    cfg.INPUT.VALUE_RANGE = ()  # a model that is fine-tuned may get another camera's images
-    batch = 32 if images >= MANY_IMAGES and given.DEVICE != "cpu" else 8
+    # A model that is fine-tuned takes these from its new data.
+    cfg.INPUT.VALUE_RANGE, cfg.INPUT.MAX_OBJECT_SIZE, cfg.TEST.MAX_OBJECTS = (), 0, 0
+    batch = 32 if images >= MANY_IMAGES and given.MODEL.DEVICE != "cpu" else 8
     solver.IMS_PER_BATCH = math.ceil(batch / comm.get_world_size()) * comm.get_world_size()
     enough = min(math.ceil(MIN_STEPS * solver.IMS_PER_BATCH / images), MAX_EPOCHS)
     usual = solver.EPOCHS if options.model in named_configs() else FINE_TUNING_EPOCHS
@@ -155,6 +180,13 @@ def plan(
         # Testing follows the size of training, however that is given.
         sized = "INPUT.MIN_SIZE_TRAIN" in overrides
         set_input_size(cfg, max(options.settings().INPUT.MIN_SIZE_TRAIN) if sized else options.size)
+        if scale := float(options.scale or 0):
+            cfg.INPUT.MIN_SIZE_TEST = cfg.INPUT.MAX_SIZE_TEST = TILE_CROPS * training_size(cfg)
+            logger.info(
+                f"Images are resized by {scale:g}, then trained on in crops and searched in tiles. "
+                "To shrink each to one input, add --scale 0."
+            )
+        cfg.INPUT.SCALE = scale
         _choose_mirroring(cfg, options, classes)
         if not is_yaml:
             _choose_recipe(cfg, options, training)

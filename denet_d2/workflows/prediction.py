@@ -37,6 +37,8 @@ def predict(
     csv: bool = False,
     coco: str | Path | None = None,
     labels: str | None = None,
+    scale: float | None = None,
+    max_objects: int | None = None,
     device: str | None = None,
     report: Callable[[Row | UserError], object] = lambda _: None,
 ) -> Summary:
@@ -46,7 +48,7 @@ def predict(
     listed in the summary's `errors`, and the rest are done.
 
     Args:
-        model, threshold, only, agnostic_nms, device: As for `Predictor`.
+        model, threshold, only, agnostic_nms, scale, max_objects, device: As for `Predictor`.
         sources: Images, videos and folders of them.
         out: The folder for `predictions.jsonl` and what the next four ask for.
         draw: Whether to write each source with its boxes. A dataset's images are never drawn on.
@@ -65,7 +67,13 @@ def predict(
         raise UserError("--labels cannot go with --csv or --coco, whose files look like labels.")
     files = find_files(paths, None if out is None else Path(out))
     predictor = Predictor(
-        model, device, 0 if coco else threshold, only=only, agnostic_nms=agnostic_nms
+        model,
+        device,
+        0 if coco else threshold,
+        only=only,
+        agnostic_nms=agnostic_nms,
+        scale=scale,
+        max_objects=max_objects,
     )
     threshold = predictor.info.threshold if threshold is None else threshold
 

@@ -47,6 +47,8 @@ class Result:
             row["masks"] = [result["segmentation"] for result in instances_to_coco_json(found, 0)]
         if found.has("pred_keypoints"):
             row["keypoints"] = _rounded(found.pred_keypoints, 3)
+        if found.has("at_limit"):
+            row["at_limit"] = True
         if self.file.page is not None:
             row["page"] = self.file.page
         if self.frame:

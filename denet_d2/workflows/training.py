@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from detectron2.engine import HookBase
@@ -34,19 +35,20 @@ logger = logging.getLogger(__name__)
 TRAINING_SPLIT = "denet_train_command"
 
 
-def _protect_other_files(data: Path, out: Path) -> None:
-    if out.resolve() == (data if data.is_dir() else data.parent).resolve():
+def _protect_other_files(data: Sequence[Path], out: Path) -> None:
+    if out.resolve() in {(path if path.is_dir() else path.parent).resolve() for path in data}:
         raise UserError(f"--out {out} is the dataset's own folder. Give another one.")
     is_a_run = RunRecord.load(out) is not None
     files = OutputFolder(out, "train", recognise=lambda _: is_a_run)
     files.check(RUN_FILE, METRICS_FILE, REPORT_FILE)
 
 
-def _load_in_turn(data: Path, legacy: bool) -> Dataset:
+def _load_in_turn(data: Sequence[Path], options: TrainingOptions, legacy: bool = False) -> Dataset:
     """One process on each machine checks the images, and the others find them checked."""
-    first = load_dataset(data, legacy=legacy) if comm.get_local_rank() == 0 else None
+    load = partial(load_dataset, data, skip_broken=options.skip_broken, legacy=legacy)
+    first = load() if comm.get_local_rank() == 0 else None
     comm.synchronize()
-    return first or load_dataset(data, legacy=legacy)
+    return first or load()
 
 
 class _Report(HookBase):
@@ -76,7 +78,7 @@ class _Report(HookBase):
 
 
 def train(
-    data: Path,
+    data: Path | Sequence[Path],
     out: Path,
     options: TrainingOptions,
     resume: bool = False,
@@ -90,7 +92,7 @@ def train(
         hooks: More hooks for the first process.
     """
     started, store, began_with = started or time.time(), CheckpointStore(out), None
-    _protect_other_files(data, out)
+    _protect_other_files(data := [data] if isinstance(data, Path) else data, out)
     store.check(resume)
     if store.checkpoints():
         record, recorded = RunRecord.load(out), store.recorded_config()
@@ -99,22 +101,22 @@ def train(
         began_with = recorded, record.options
         record = replace(record, options=options.continuing(record.options, out))
         # A run that release 0.4 began keeps the images and classes that it read.
-        dataset = _load_in_turn(data, legacy := record.digest is None)
+        dataset = _load_in_turn(data, record.options, legacy := record.digest is None)
         training, validation = record.splits(dataset)
         known = read_info(out).trained_on if legacy and (out / MODEL_FILE).exists() else None
         if known and (len(known) > len(training) or not all(were_trained_on(training, known))):
             raise UserError(f"The run in {out} trained on other images. Give another --out.")
     else:
         record, (training, validation) = RunRecord.begin(
-            options, dataset := _load_in_turn(data, False)
+            options, dataset := _load_in_turn(data, options)
         )
     cfg = plan(record.options, training, dataset.classes, out, began_with)
-    for warning in summarize(dataset, training_size(cfg))["warnings"]:
+    for warning in summarize(dataset, training_size(cfg), cfg.INPUT.SCALE)["warnings"]:
         logger.warning(warning)
     register_split(TRAINING_SPLIT, training, dataset.classes)
     cfg.DATASETS.TRAIN = (TRAINING_SPLIT,)
     validator = KeepBestModel(validation)
-    report = _Report(record, validator, data.resolve().name)
+    report = _Report(record, validator, ", ".join(path.resolve().name for path in data))
 
     class ValidatingTrainer(Trainer):
         def build_hooks(self) -> list[HookBase]:

@@ -15,11 +15,12 @@ from ..data.loaders import InferenceBatches
 from ..data.splits import fixed_order
 from ..evaluation.matching import best_threshold
 from ..evaluation.scoring import Scores, score_model
-from ..inference.detectors import fast_detector
+from ..inference.detectors import Detector, fast_detector
+from ..inference.tiles import with_tiles
 
 logger = logging.getLogger(__name__)
 
-MAX_IMAGES, MIN_IMAGES = 1000, 16
+MAX_IMAGES, MIN_IMAGES, MIN_TILED_IMAGES = 1000, 16, 2
 MAX_ROUNDS, TIMED_ROUNDS = 10, 4
 # All rounds together may take this share of a run.
 TIME_SHARE = 0.06
@@ -62,17 +63,19 @@ class KeepBestModel(HookBase):
     def _fit_into_time_limit(self) -> None:
         trainer, limit = self.trainer, self.trainer.time_limit
         detector, batches = (
-            fast_detector(trainer.model),
+            self._detector(trainer.model),
             InferenceBatches(trainer.cfg, self.records),
         )
         batches.records = self.records[: batches.size]
+        tiled = bool(trainer.cfg.INPUT.SCALE)
         # The first call of a batch size sets kernels up, and on a GPU records a graph.
-        detector(next(iter(batches))[: 1 if trainer.model.device.type == "cpu" else None])
+        if (on_gpu := trainer.model.device.type == "cuda") or not tiled:
+            detector(next(iter(batches))[: None if on_gpu else 1])
         start = time.time()
         detector(next(iter(batches)))
         per_image = (time.time() - start) / len(batches.records)
         affordable = int(TIME_SHARE * limit.seconds / self._rounds / per_image)
-        self.records = self.records[: max(affordable, MIN_IMAGES)]
+        self.records = self.records[: max(affordable, MIN_TILED_IMAGES if tiled else MIN_IMAGES)]
         self._reserve(per_image * len(self.records))
 
     def _reserve(self, validation_seconds: float) -> None:
@@ -80,11 +83,14 @@ class KeepBestModel(HookBase):
         if limit := self.trainer.time_limit:
             weights = sum(parameter.nbytes for parameter in self.trainer.model.parameters())
             per_image = validation_seconds / len(self.records)
-            limit.reserve = 1.3 * validation_seconds + 10 * per_image + weights / 50e6 + 4
+            limit.reserve = 1.3 * validation_seconds + min(10 * per_image, 4) + weights / 50e6 + 4
+
+    def _detector(self, model: Any) -> Detector:
+        return with_tiles(fast_detector(model), self.trainer.cfg)
 
     def _score(self, model: Any) -> Scores:
         trainer = self.trainer
-        return score_model(fast_detector(model), trainer.cfg, self.records, trainer.classes)
+        return score_model(self._detector(model), trainer.cfg, self.records, trainer.classes)
 
     def before_step(self) -> None:
         if self._round is None:

@@ -26,7 +26,7 @@ from denet_d2.workflows import exporting
 
 @pytest.fixture(scope="module")
 def exported(run, tmp_path_factory):
-    return exporting.export(run, "onnx", tmp_path_factory.mktemp("onnx") / "model")
+    return exporting.export_model(run, tmp_path_factory.mktemp("onnx") / "model", format="onnx")
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_the_docs_example_runs_without_torch(run, traced, shapes, tmp_path, valu
     model = load_detector(info)
     info.cfg.INPUT.VALUE_RANGE = value_range
     save_model(tmp_path / "model.safetensors", model, info)
-    exported = exporting.export(tmp_path, "onnx", tmp_path)
+    exported = exporting.export_model(tmp_path, tmp_path, format="onnx")
     photo = cv2.imread(shapes / "train/images/train0000.jpg")[:200]
     cv2.imwrite(tmp_path / "photo.png", photo * np.uint16(16) + 1000 if value_range else photo)
     block = "import sys; sys.modules.update(torch=None, denet_d2=None)\n"
@@ -171,7 +171,7 @@ def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for():
 
 
 def test_a_signal_is_safe_after_openvino_predictors_are_freed(run, traced, tmp_path):
-    path = exporting.export(run, "openvino", tmp_path)
+    path = exporting.export_model(run, tmp_path, format="openvino")
     program = f"""
 import gc, os, signal
 from denet_d2 import Predictor
@@ -187,7 +187,9 @@ os.kill(os.getpid(), signal.SIGTERM)
 def test_the_papers_model_exports_with_its_whole_search(shapes, tmp_path):
     cfg = small_config("denet34_skip", "TEST.DETECTIONS_PER_IMAGE", "20")
     save_model(tmp_path / "paper.safetensors", lively_model(cfg), ModelInfo(cfg, list("abc"), 0))
-    path = exporting.export(tmp_path / "paper.safetensors", "onnx", tmp_path / "paper.onnx")
+    path = exporting.export_model(
+        tmp_path / "paper.safetensors", tmp_path / "paper.onnx", format="onnx"
+    )
     photo = shapes / "train/images/train0000.jpg"
     assert_same_detections(
         Predictor(path)(photo), Predictor(tmp_path / "paper.safetensors", "cpu")(photo), 0.05
@@ -201,7 +203,7 @@ def test_an_export_with_wrong_weights_is_not_written(run, traced, tmp_path, kind
     assert layer in weights.name
     weights.raw_data = bytes(len(weights.raw_data))
     with pytest.raises(UserError, match="too few"):
-        exporting.export(run, kind, tmp_path)
+        exporting.export_model(run, tmp_path, format=kind)
     assert not list(tmp_path.iterdir())
 
 
@@ -218,15 +220,15 @@ def test_an_export_with_a_quarter_of_its_boxes_wrong_is_not_written(
     node.output[0] = "right"
     traced.node.insert(place + 1, helper.make_node("Add", ["right", "shifts"], [tensor]))
     with pytest.raises(UserError, match=rf"{stage} [78]\d%.*too few"):
-        exporting.export(run, "openvino", tmp_path)
+        exporting.export_model(run, tmp_path, format="openvino")
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
 def test_only_an_export_is_replaced(run, traced, tmp_path, name):
     out, abandoned = tmp_path / name, tmp_path / ".partial-0123456789ab.bin"
-    exporting.export(run, None, out)
+    exporting.export_model(run, out)
     abandoned.touch()
-    exporting.export(run, None, out)
+    exporting.export_model(run, out)
     assert not abandoned.exists()
     foreign = {
         ".onnx": helper.make_model(traced).SerializeToString(),
@@ -238,7 +240,7 @@ def test_only_an_export_is_replaced(run, traced, tmp_path, name):
         file.write_bytes(foreign[file.suffix])
         before = {path: path.read_bytes() for path in tmp_path.iterdir()}
         with pytest.raises(UserError, match=f"Not replacing {file}"):
-            exporting.export(run, None, out)
+            exporting.export_model(run, out)
         assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
         file.write_bytes(ours)
 
@@ -264,7 +266,7 @@ def test_an_input_that_fits_no_square_is_not_exported(tmp_path):
     cfg.INPUT.MAX_SIZE_TEST = 128
     save_model(tmp_path / "model.safetensors", build_detector(cfg), ModelInfo(cfg, list("abc")))
     with pytest.raises(UserError, match="fits one square"):
-        exporting.export(tmp_path, "onnx", tmp_path)
+        exporting.export_model(tmp_path, tmp_path, format="onnx")
 
 
 def test_a_model_that_finds_nothing_is_checked_by_its_dense_outputs(tmp_path, monkeypatch):
@@ -272,9 +274,9 @@ def test_a_model_that_finds_nothing_is_checked_by_its_dense_outputs(tmp_path, mo
     model, trace = build_detector(cfg).eval(), cache(exporting.to_onnx)
     save_model(tmp_path / "model.safetensors", model, ModelInfo(cfg, list("abc")))
     monkeypatch.setattr(exporting, "to_onnx", lambda _, *sizes: copy.deepcopy(trace(model, *sizes)))
-    path = exporting.export(tmp_path, "onnx", tmp_path)
+    path = exporting.export_model(tmp_path, tmp_path, format="onnx")
     assert not len(Predictor(path, threshold=0)(np.zeros((64, 64, 3), np.uint8)))
     model.proposal_generator.head.logits.bias.data -= 1
     save_model(tmp_path / "model.safetensors", model, ModelInfo(cfg, list("abc")))
     with pytest.raises(UserError, match="corner logits 0%"):
-        exporting.export(tmp_path, "onnx", tmp_path)
+        exporting.export_model(tmp_path, tmp_path, format="onnx")

@@ -74,7 +74,7 @@ def test_the_repeat_factor_sampler_shows_a_rare_class_as_often_as_its_formula_sa
     records = [{"id": n, "annotations": [{"category_id": int(n == 0)}]} for n in range(20)]
     sampler = "DATALOADER.SAMPLER_TRAIN", "RepeatFactorTrainingSampler"
     cfg = small_config("denet18_plus", *sampler, "DATALOADER.REPEAT_THRESHOLD", 0.3)
-    mapper = SimpleNamespace(draw=lambda record, rng: record["id"])
+    mapper = SimpleNamespace(scale=0, draw=lambda record, rng: record["id"])
     samples = TrainingSamples(records, mapper, 0, repeats=repeat_factors(cfg, records))
     counts = Counter(samples[position] for position in range(4000))
     assert counts[0] / counts[7] == pytest.approx((0.3 / 0.05) ** 0.5, rel=0.06)

@@ -55,7 +55,7 @@ def test_a_time_limit_keeps_its_reserve_and_continues_with_what_was_left(monkeyp
 
 
 def test_each_epoch_has_every_image_once_in_a_new_order():
-    mapper = SimpleNamespace(draw=lambda record, rng: record["id"])
+    mapper = SimpleNamespace(scale=0, draw=lambda record, rng: record["id"])
     samples = TrainingSamples([{"id": n} for n in range(9)], mapper, 0)
     first, second = np.reshape([samples[position] for position in range(18)], (2, 9)).tolist()
     assert sorted(first) == sorted(second) == list(range(9)) and first != second

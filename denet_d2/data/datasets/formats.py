@@ -1,6 +1,7 @@
 """Recognises a dataset's format and reads its labels."""
 
 import os
+import re
 from pathlib import Path
 
 from ...errors import UserError
@@ -38,12 +39,19 @@ _EXPECTED = (
 )
 
 
-def read_labels(path: Path, legacy: bool) -> tuple[str, Labels, Findings]:
+def read_labels(
+    path: Path, legacy: bool, allow_empty: bool = False
+) -> tuple[str, Labels, Findings]:
     """The format and the labelled splits of a folder or annotation file. No image is opened."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     tree = Tree(path, legacy) if path.is_dir() else _tree_around(path, legacy)
+    if allow_empty and path.is_dir() and (images := _unlabelled_images(tree)):
+        findings = Findings(tree.root)
+        findings.note(f"{path} has no labels, so its images count as showing no object.")
+        return "images", Labels([], {"test": [Sample(i, i) for i in images]}), findings
     format_name, labels, findings = _read(path, tree)
+    is_empty = allow_empty and not _coverage(labels)
     for folder in tree.outputs:
         findings.count("Folders left out as the output of training or prediction", folder)
     for archive in tree.files(_ARCHIVE_SUFFIXES) if path.is_dir() else []:
@@ -51,7 +59,7 @@ def read_labels(path: Path, legacy: bool) -> tuple[str, Labels, Findings]:
             findings.note(f"{archive} is not read: unpack it to use its split.")
     labelled = {}
     for name in in_order(labels.splits):
-        if any(sample.boxes for sample in labels.splits[name]):
+        if is_empty or any(sample.boxes for sample in labels.splits[name]):
             labelled[name] = labels.splits[name]
         else:
             findings.note(f"The split {name} is skipped: it has no labels.")
@@ -61,6 +69,15 @@ def read_labels(path: Path, legacy: bool) -> tuple[str, Labels, Findings]:
     if not tree.files(IMAGE_SUFFIXES):
         findings.advice = _unpacking_advice(tree)
     return format_name, Labels(labels.classes, labelled), findings
+
+
+def _unlabelled_images(tree: Tree) -> list[str]:
+    """The images, if no other file could hold their labels but COCO files without annotations."""
+    images = tree.files(IMAGE_SUFFIXES)
+    for path in map(Path, {*tree.files(("",))} - {*images}):
+        if path.suffix != ".json" or not re.search(rb'"annotations":\s*\[\s*]', path.read_bytes()):
+            return []
+    return images
 
 
 def _unpacking_advice(tree: Tree) -> str:

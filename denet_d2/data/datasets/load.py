@@ -33,7 +33,11 @@ class Dataset:
 
 
 def load_dataset(
-    path: str | Path | Sequence[str | Path], *, skip_broken: bool = False, legacy: bool = False
+    path: str | Path | Sequence[str | Path],
+    *,
+    skip_broken: bool = False,
+    legacy: bool = False,
+    allow_empty: bool = False,
 ) -> Dataset:
     """Read and check a dataset. Logs each of its notes as a warning.
 
@@ -42,6 +46,7 @@ def load_dataset(
         skip_broken: Leave out a few images that are missing, damaged or not of their stated size,
             and list them in the notes.
         legacy: Give the classes, images and splits that release 0.4 read, to resume a run of it.
+        allow_empty: Accept a dataset without any object, and a folder of nothing but images.
 
     Raises:
         UserError: It lists the dataset's faults.
@@ -50,7 +55,7 @@ def load_dataset(
     paths = list({Path(os.path.normpath(Path(p).expanduser().absolute())): None for p in given})
     if not paths:
         raise UserError("No dataset is given.")
-    parts = [read_labels(path, legacy) for path in paths]
+    parts = [read_labels(path, legacy, allow_empty) for path in paths]
     whole = Findings(os.path.commonpath([findings.root for _, _, findings in parts]))
     classes = [name for _, labels, _ in parts for name in labels.classes]
     if not legacy:
@@ -62,7 +67,8 @@ def load_dataset(
         if skip_broken:
             findings.skip_broken(len({r["file_name"] for split in splits.values() for r in split}))
         findings.raise_faults(findings.advice)
-        if not any(record["annotations"] for split in splits.values() for record in split):
+        records = [record for split in splits.values() for record in split]
+        if not any(allow_empty or record["annotations"] for record in records):
             raise UserError(" ".join([f"{path} holds no usable box.", *findings.notes]))
         for note in findings.notes:
             whole.note(f"{path}: {note}" if len(paths) > 1 else note)

@@ -39,16 +39,28 @@ def class_share_under(pixels: int, dicts: list[dict[str, Any]], input_size: int)
     return sum(shares) / max(len(shares), 1)
 
 
-def summarize(dataset: Dataset, input_size: int) -> dict[str, Any]:
+def as_trained(
+    training: list[dict[str, Any]], size: int, scale: float | None
+) -> list[dict[str, Any]]:
+    """The records with the size of their crops, by which their objects are judged small or not."""
+    return (
+        [r | {"width": size / scale, "height": size / scale} for r in training]
+        if scale
+        else training
+    )
+
+
+def summarize(dataset: Dataset, input_size: int, scale: float = 0) -> dict[str, Any]:
     """Plain values, ready for JSON."""
     splits = {
-        name: _summarize_split(dicts, dataset.classes, input_size)
+        name: _summarize_split(as_trained(dicts, input_size, scale), dataset.classes, input_size)
         for name, dicts in dataset.splits.items()
     }
     return {
         "format": dataset.format,
         "classes": dataset.classes,
         "input_size": input_size,
+        "scale": scale,
         "splits": splits,
         "notes": dataset.notes,
         "warnings": list(_warnings(dataset, splits, input_size)),
@@ -78,7 +90,7 @@ def _warnings(dataset: Dataset, splits: dict[str, Any], input_size: int) -> Iter
     if (share := splits[main]["small_share"]) >= _MANY_SMALL:
         yield (
             f"{share:.0%} of the objects in {main} are too small at an input size of {input_size}: "
-            f"under {SMALL_PIXELS} px wide or high. A larger --size helps to find them."
+            f"under {SMALL_PIXELS} px wide or high. A larger --size or --scale helps to find them."
         )
     if absent := [name for name, count in splits[main]["boxes_per_class"].items() if not count]:
         yield f"These classes have no box in {main}: {', '.join(absent)}."

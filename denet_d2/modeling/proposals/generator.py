@@ -1,6 +1,7 @@
 """The proposal generator: corner maps, then the search for the boxes that they agree on."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from ...config.limits import Limits
 from ...errors import UserError
 from ...ops import search_corners
 from ..boxes import clip
@@ -21,6 +23,8 @@ from .cells import cell_edges, corner_points, read_at
 from .heads import CornerMaps
 
 MAX_OFFSET = 0.9
+# The probability from which a peak is taken for an object's corner.
+LIKELY = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,13 @@ class CornerSearch:
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class CornerProposalGenerator(nn.Module):
-    """Replaces the RPN. `propose` works on padded batches, and `forward` is Detectron2's."""
+    """Replaces the RPN. `propose` works on padded batches, and `forward` is Detectron2's.
+
+    Args:
+        in_feature: The backbone's output that `head` reads, whose cells are `stride` pixels wide.
+        head: From B×C×H×W features to `CornerMaps`.
+        loss: From those maps, B×G×4 boxes in cells and which of them are real, to named losses.
+    """
 
     @configurable
     def __init__(
@@ -90,17 +100,42 @@ class CornerProposalGenerator(nn.Module):
         return rois.to_instances(images.image_sizes), losses
 
     def propose(
-        self, features: dict[str, Tensor], sizes: Tensor, targets: Targets | None = None
+        self,
+        features: dict[str, Tensor],
+        sizes: Tensor,
+        targets: Targets | None = None,
+        objects: int = 0,
     ) -> tuple[RoIs, dict[str, Tensor]]:
-        """RoIs in images of B×2 width and height, and the losses if there are targets."""
+        """RoIs, and the losses if there are targets. The arguments are as `find_rois`'."""
         maps = self.head(features[self.in_feature])
-        rois = self.find_rois(maps, sizes)
+        rois = self.find_rois(maps, sizes, objects)
         if targets is None:
             return rois, {}
         return rois, self.loss(maps, targets.boxes / self.stride, targets.valid)
 
+    def count_objects(self, maps: CornerMaps) -> list[int]:
+        """For each image, about how many objects it has, or 0 if the usual limits serve them."""
+        likely, counts = maps.logits > math.log(LIKELY / (1 - LIKELY)), [0] * len(maps.logits)
+        room = min(self.search.max_corners // 2, self.search.max_boxes // 5)
+        if likely.sum((2, 3)).max() > room:  # most images are spared the pooling
+            peaks = likely & (maps.logits >= F.max_pool2d(maps.logits, 3, 1, 1))
+            counts = peaks.sum((2, 3)).amax(1).tolist()
+        return [count if count > room else 0 for count in counts]
+
     @torch.no_grad()
-    def find_rois(self, maps: CornerMaps, sizes: Tensor) -> RoIs:
+    def find_rois(self, maps: CornerMaps, sizes: Tensor, objects: int = 0) -> RoIs:
+        """The best boxes, in pixels.
+
+        Args:
+            sizes: B×2 width and height of the images without their padding, in pixels.
+            objects: The search's limits are raised to serve this many in an image.
+        """
+        search, limits = self.search, Limits.for_objects(objects)
+        search = replace(
+            search,
+            max_boxes=max(search.max_boxes, limits.rois),
+            max_corners=max(search.max_corners, limits.corners),
+        )
         height, width = maps.logits.shape[2:]
         past_x, past_y = (
             torch.arange(cells, device=sizes.device) * self.stride >= sizes[:, axis, None]
@@ -108,9 +143,7 @@ class CornerProposalGenerator(nn.Module):
         )
         padding = past_y[:, None, :, None] | past_x[:, None, None, :]
         log_probs = F.logsigmoid(maps.logits).masked_fill(padding, -torch.inf)
-        cells, scores, _ = search_corners(
-            log_probs, log_sizes=maps.log_sizes, **asdict(self.search)
-        )
+        cells, scores, _ = search_corners(log_probs, log_sizes=maps.log_sizes, **asdict(search))
         boxes = cell_edges(cells)
         if maps.offsets is not None:
             boxes = boxes + _edge_offsets(maps.offsets, cells)

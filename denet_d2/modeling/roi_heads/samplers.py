@@ -1,4 +1,9 @@
-"""The choice of training RoIs. A sampler gives B×K×4 boxes with no padding among them."""
+"""The choice of training RoIs. A sampler gives B×K×4 boxes in pixels, with no padding among them.
+
+It is called with the proposals, the targets, and the images' B×2 width and height.
+"""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +13,8 @@ from ..parts import ROI_SAMPLER_REGISTRY
 from ..structures import RoIs, Targets
 
 MIN_RANDOM_PIXELS = 8
+# Matching RoIs to objects takes their product, so the RoIs follow a crowd only so far.
+MAX_GROWTH = 8
 
 
 def _fill_at_random(boxes: Tensor, valid: Tensor, slots: int, total: int, sizes: Tensor) -> Tensor:
@@ -38,14 +45,18 @@ class GroundTruthRoISampler(nn.Module):
 
 @ROI_SAMPLER_REGISTRY.register()
 class JitteredRoISampler(nn.Module):
-    """DeNet+'s: a quarter jittered ground truth, the best proposals, and 10% random boxes."""
+    """DeNet+'s: a quarter jittered ground truth, the best proposals, and 10% random boxes.
+
+    An image of more than `count` objects gives its batch a multiple of `count` RoIs.
+    """
 
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
 
     def forward(self, rois: RoIs, targets: Targets, sizes: Tensor) -> Tensor:
-        jittered, slots = self.count // 4, self.count - self.count // 10
+        count = self.count * min(math.ceil(targets.boxes.shape[1] / self.count), MAX_GROWTH)
+        jittered, slots = count // 4, count - count // 10
         objects = targets.valid.sum(1, keepdim=True)
         draw, spread = torch.rand(2, len(sizes), jittered, device=sizes.device)
         truth = targets.boxes.take_along_dim((draw * objects).long()[..., None], 1)
@@ -54,4 +65,4 @@ class JitteredRoISampler(nn.Module):
         searched = slice(slots - jittered)
         boxes = torch.cat([clip(moved, sizes), rois.boxes[:, searched]], 1)
         valid = torch.cat([(objects > 0).expand(-1, jittered), rois.valid[:, searched]], 1)
-        return _fill_at_random(boxes, valid, slots, self.count, sizes)
+        return _fill_at_random(boxes, valid, slots, count, sizes)

@@ -138,20 +138,28 @@ class SparseROIHeads(StandardROIHeads):
     def losses(
         self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor, targets: Targets
     ) -> dict[str, Tensor]:
+        """The predictor's losses on sampled RoIs, in images of B×2 width and height."""
         # Detections end at the image's border, so the head learns the visible part of a box.
         targets = targets._replace(boxes=clip(targets.boxes, sizes))
         boxes = self.roi_sampler(rois, targets, sizes)
         return self.predictor.losses(self.predict(features, boxes), targets)
 
-    def detect(self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor) -> Detections:
-        return self.select(self.predict(features, rois.boxes), rois, sizes)
+    def detect(
+        self, features: dict[str, Tensor], rois: RoIs, sizes: Tensor, objects: int = 0
+    ) -> Detections:
+        """Classify and refine the RoIs of images of B×2 width and height, then `select`."""
+        return self.select(self.predict(features, rois.boxes), rois, sizes, objects)
 
-    def select(self, predictions: Predictions, rois: RoIs, sizes: Tensor) -> Detections:
+    def select(
+        self, predictions: Predictions, rois: RoIs, sizes: Tensor, objects: int = 0
+    ) -> Detections:
+        """NMS, with the selector's limits raised to serve so many `objects` in an image."""
         boxes = clip(predictions.boxes, sizes)
         scores = self.predictor.scores(predictions, rois.log_scores)
-        return self.selector(boxes, scores, rois.valid & (area(boxes) > 0))
+        return self.selector(boxes, scores, rois.valid & (area(boxes) > 0), objects)
 
     def predict(self, features: dict[str, Tensor], boxes: Tensor) -> Predictions:
+        """The head's outputs for B×K×4 boxes in pixels."""
         sampling_map = self.projection(features)
         cells = self.grid(boxes, *sampling_map.shape[2:])
         samples = sample(sampling_map, cells).flatten(2)
