@@ -3,7 +3,7 @@
 sahi     Time per megapixel and AP beside SAHI driving the same model (pip install sahi).
 area     Time and memory on images of 6, 25 and 100 megapixels, made of DATA's first.
 photos   AP and time on DATA's test images, as they are and enlarged to 12 megapixels.
-crowds   Counts in scenes of 100 and 400 shapes. DATA is written first if it is missing: train on it.
+crowds   Counts in scenes of 100 and 400 shapes. A missing DATA is written instead: train on it.
 """
 
 import argparse
@@ -118,8 +118,8 @@ def area(model: Path, data: Path) -> None:
         count, seconds = len(predictor(image)), time.perf_counter() - start
         extra = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before - image.nbytes
         print(
-            f"{side**2 / 1e6:.0f} megapixels: {count} objects, {1e9 * seconds / side**2:.0f} ms per "
-            f"megapixel, peak {extra / 1e6:.0f} MB beyond the image"
+            f"{side**2 / 1e6:.0f} megapixels: {count} objects, {1e9 * seconds / side**2:.0f} ms "
+            f"per megapixel, peak {extra / 1e6:.0f} MB beyond the image"
         )
 
 
@@ -144,9 +144,8 @@ def scene(count: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
             image[y : y + side, x : x + side] = color
         else:
             cv2.circle(image, (2 * x + side - 1, 2 * y + side - 1), side - 1, color, -1, shift=1)
-        rows.append(
-            f"{kind} {(x + side / 2) / SCENE} {(y + side / 2) / SCENE} {side / SCENE} {side / SCENE}"
-        )
+        box = np.array([x + side / 2, y + side / 2, side, side]) / SCENE
+        rows.append(" ".join(map(str, [kind, *box])))
     return image, "\n".join(rows)
 
 

@@ -33,9 +33,11 @@ from .pixels import resize, shrink_towards, warp
 from .windows import Crop, build_crop, stay_visible
 
 
-def _to_tensor(pixels: np.ndarray, image_format: str, given: str = "RGB") -> torch.Tensor:
+def _to_tensor(
+    pixels: np.ndarray, image_format: str, given: str = "RGB", in_place: bool = False
+) -> torch.Tensor:
     if (image_format == "BGR") != (given == "BGR"):
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels if in_place else None)
     return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
@@ -199,5 +201,6 @@ class InferenceMapper(InputSpec):
             raise UserError(f"At this scale, the image is over the limit of {MAX_PIXELS:,} pixels.")
         if size != image.shape[:2] or not self.scale:
             image = resize(image, *size)
-        tensor = _to_tensor(np.require(image, requirements=["C", "W"]), self.image_format, given)
+        image = np.require(image, requirements=["C", "W"])
+        tensor = _to_tensor(image, self.image_format, given, in_place=size != (height, width))
         return {"image": tensor, "height": height, "width": width}

@@ -12,6 +12,9 @@ TOO_SMALL = 16
 # The scale gives nine objects in ten at least this width and height, which survives the zoom of
 # the crops.
 WANTED_SIDE, SMALL_PERCENT = 20, 10
+# Enlarging adds no detail and costs time, so it goes only as far as the three cells of the fine
+# corner map that a box needs.
+MIN_SIDE, MAX_SCALE = 12, 1.5
 # A scale that shows less than this many times the input's detail is not worth its tiles.
 MIN_GAIN = 1.5
 
@@ -21,7 +24,7 @@ def _boxes(record: Record) -> np.ndarray:
 
 
 def choose_scale(records: Sequence[Record], input_size: int) -> float:
-    """The factor to resize images by, at most 1, or 0 if shrinking them to `input_size` will do."""
+    """The factor to resize images by, or 0 if shrinking them to `input_size` will do."""
     boxes = list(map(_boxes, records))
     extents = np.concatenate([own[:, 2:] - own[:, :2] for own in boxes])
     long_sides = np.repeat([max(r["width"], r["height"]) for r in records], [*map(len, boxes)])
@@ -30,7 +33,8 @@ def choose_scale(records: Sequence[Record], input_size: int) -> float:
         or np.median(np.sqrt(extents.prod(1)) / long_sides) * input_size >= TOO_SMALL
     ):
         return 0
-    scale = min(WANTED_SIDE / np.percentile(extents.min(1), SMALL_PERCENT), 1)
+    small = np.percentile(extents.min(1), SMALL_PERCENT)
+    scale = min(WANTED_SIDE / small, np.clip(MIN_SIDE / small, 1, MAX_SCALE))
     return float(f"{scale:.2g}") if scale * np.median(long_sides) >= MIN_GAIN * input_size else 0
 
 

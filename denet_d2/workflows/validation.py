@@ -74,8 +74,11 @@ class KeepBestModel(HookBase):
         start = time.time()
         detector(next(iter(batches)))
         per_image = (time.time() - start) / len(batches.records)
-        affordable = int(TIME_SHARE * limit.seconds / self._rounds / per_image)
-        self.records = self.records[: max(affordable, MIN_TILED_IMAGES if tiled else MIN_IMAGES)]
+        affordable = int(TIME_SHARE * limit.seconds / per_image)
+        if tiled:  # one large image can take a round's time
+            self._rounds = min(max(affordable // MIN_TILED_IMAGES, 1), self._rounds)
+        fewest = MIN_TILED_IMAGES if tiled else MIN_IMAGES
+        self.records = self.records[: max(affordable // self._rounds, fewest)]
         self._reserve(per_image * len(self.records))
 
     def _reserve(self, validation_seconds: float) -> None:

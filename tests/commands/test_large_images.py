@@ -98,7 +98,10 @@ def test_a_small_object_on_a_large_one_a_crowd_and_an_empty_image():
 
 @pytest.mark.parametrize(
     ("side", "image", "scale"),
-    [(17, 2560, 1), (50, 4000, 0.4), (400, 4000, 0), (10, 500, 0), (100, 2000, 0)],
+    [
+        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (50, 4000, 0.4)],
+        *[(400, 4000, 0), (10, 500, 0), (100, 2000, 0)],
+    ],
 )
 def test_the_scale_follows_the_objects_not_the_images(side, image, scale):
     assert choose_scale([record_of(lattice(2, side, 100), image, image)] * 3, 416) == scale
@@ -120,7 +123,7 @@ def test_all_models_but_the_papers_get_the_scale_and_the_option_wins(model, give
     assert scale == plan(options, records, ["tank"], "out").INPUT.SCALE
 
 
-@pytest.mark.parametrize("scale", [1.0, 0.37])
+@pytest.mark.parametrize("scale", [1.0, 0.37, 1.5])
 def test_crops_at_scale_follow_their_pixels_and_decode_an_image_once(tmp_path, monkeypatch, scale):
     boxes, pixels = lattice(4, 40, 300), np.zeros((1200, 1500, 3), np.uint8)
     for x0, y0, x1, y1 in boxes:
