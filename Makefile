@@ -9,7 +9,7 @@ demo: env
 	$(BIN)/denet demo $(if $(DATA),--data "$$DATA" --out "output/demo-$$(basename "$$DATA")")
 
 test: env
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: env
 	$(BIN)/ruff check .

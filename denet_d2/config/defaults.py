@@ -113,6 +113,8 @@ def _augmentation_keys() -> CfgNode:
     # This share of the samples is made of parts of four images. It cuts large objects apart:
     # boxes are clipped to their part, and MIN_VISIBLE applies to them once more.
     augment.MOSAIC = 0.0
+    # This share of the samples gets rows of copies of its small objects, close together.
+    augment.CROWDS = 0.0
     return augment
 
 

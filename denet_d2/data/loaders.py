@@ -27,6 +27,7 @@ from ..devices import usable_cores
 from ..errors import UserError, attempt, unwrap
 from ..pipeline import map_ahead
 from .catalog import training_records
+from .crowding import crowded
 from .labels import Labels, Record, Sample, training_input
 from .mappers import InferenceMapper, TrainingMapper
 from .mosaic import mosaic
@@ -50,7 +51,8 @@ def repeat_factors(cfg: CfgNode, records: Sequence[Record]) -> np.ndarray | None
 class TrainingSamples(Dataset[Sample]):
     """The endless sequence of augmented samples of a run, reshuffled for every epoch.
 
-    `mosaics` is the share of samples that join four images. `repeats` are `repeat_factors`.
+    `mosaics` is the share of samples that join four images, and `crowds` of those that get copies
+    of their objects. `repeats` are `repeat_factors`.
     """
 
     def __init__(
@@ -60,16 +62,18 @@ class TrainingSamples(Dataset[Sample]):
         seed: int,
         mosaics: float = 0,
         repeats: np.ndarray | None = None,
+        crowds: float = 0,
     ) -> None:
-        if not 0 <= mosaics <= 1:
-            raise UserError("INPUT.AUGMENT.MOSAIC must be from 0 to 1.")
-        if mosaics and (mapper.masks or mapper.mirrored_keypoints or mapper.proposals):
-            raise UserError("INPUT.AUGMENT.MOSAIC must be 0 with masks, keypoints or proposals.")
+        for key, share in {"INPUT.AUGMENT.MOSAIC": mosaics, "INPUT.AUGMENT.CROWDS": crowds}.items():
+            if not 0 <= share <= 1:
+                raise UserError(f"{key} must be from 0 to 1.")
+            if share and (mapper.masks or mapper.mirrored_keypoints or mapper.proposals):
+                raise UserError(f"{key} must be 0 with masks, keypoints or proposals.")
         # Serialised into one array, which the workers share.
         self.records = DatasetFromList(records, copy=False)
         self.mapper = mapper
         self.seed = seed
-        self.mosaics = mosaics
+        self.mosaics, self.crowds = mosaics, crowds
         self._shares = np.ones(len(records)) if repeats is None else repeats.astype(float)
         self._pixels = None
         if mapper.scale:  # an epoch takes as many crops of an image as would cover it
@@ -103,11 +107,13 @@ class TrainingSamples(Dataset[Sample]):
         rng = np.random.default_rng([self.seed, 1, position])
         sample = self.mapper.draw(record, rng)
         # An empty sample stays one, since a model must see whole inputs without objects.
-        if rng.random() >= self.mosaics or not len(sample[1].boxes):
-            return sample
-        others = [self.records[index] for index in rng.integers(len(self.records), size=3)]
-        samples = [sample, *(self.mapper.draw(other, rng) for other in others)]
-        return mosaic(samples, self.mapper.min_visible, rng)
+        if rng.random() < self.mosaics and len(sample[1].boxes):
+            others = [self.records[index] for index in rng.integers(len(self.records), size=3)]
+            samples = [sample, *(self.mapper.draw(other, rng) for other in others)]
+            sample = mosaic(samples, self.mapper.min_visible, rng)
+        if rng.random() < self.crowds:
+            sample = crowded(sample, self.mapper.min_visible, rng)
+        return sample
 
 
 def _worker_options(cfg: CfgNode, batch_bytes: int) -> dict[str, Any]:
@@ -168,8 +174,9 @@ class TrainingBatches:
     @classmethod
     def from_config(cls, cfg: CfgNode) -> Self:
         records, mapper = training_records(cfg), TrainingMapper.from_config(cfg)
-        mosaics, repeats = cfg.INPUT.AUGMENT.MOSAIC, repeat_factors(cfg, records)
-        return cls(cfg, TrainingSamples(records, mapper, max(cfg.SEED, 0), mosaics, repeats))
+        augment, repeats, seed = cfg.INPUT.AUGMENT, repeat_factors(cfg, records), max(cfg.SEED, 0)
+        samples = TrainingSamples(records, mapper, seed, augment.MOSAIC, repeats, augment.CROWDS)
+        return cls(cfg, samples)
 
     @property
     def epoch_images(self) -> int:

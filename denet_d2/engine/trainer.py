@@ -66,13 +66,10 @@ class Trainer(TrainingLoop, DefaultTrainer):
         if cfg.SOLVER.IMS_PER_BATCH < 1 or cfg.SOLVER.IMS_PER_BATCH % world:
             raise UserError(f"SOLVER.IMS_PER_BATCH must be a multiple of {world}.")
         rate_factor(cfg.SOLVER, 0, 0)  # a fault in these, or in the test data, must not wait
+        records = training_records(cfg)
         read_datasets(cfg, "TEST")
         super().__init__(cfg, time_limit)
-        self.store, self.resumes, records = (
-            CheckpointStore(cfg.OUTPUT_DIR),
-            False,
-            training_records(cfg),
-        )
+        self.store, self.resumes = CheckpointStore(cfg.OUTPUT_DIR), False
         datasets = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
         self.classes = class_names(datasets, class_count_node(cfg).NUM_CLASSES)
         self.trained_on, self.data_digest = in_first_process(

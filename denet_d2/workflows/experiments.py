@@ -37,6 +37,7 @@ def _with_rois(model: Path, count: int) -> ModelInfo:
         raise UserError("--rois must be at least 1.")
     settings.DENET.SEARCH.MAX_BOXES = settings.RPN.POST_NMS_TOPK_TEST = count
     settings.RPN.PRE_NMS_TOPK_TEST = max(settings.RPN.PRE_NMS_TOPK_TEST, count)
+    info.cfg.TEST.FOLLOW_CROWDS, info.cfg.TEST.MAX_OBJECTS = False, 0  # or they would raise it
     return info
 
 

@@ -22,10 +22,11 @@ from ..config import (
 from ..config.loading import given_keys
 from ..config.queries import require_standalone
 from ..config.stock_keys import warn_of_unused_keys
+from ..data.crowding import MAX_COPIES, MAX_OBJECT
 from ..data.datasets.summary import as_trained, class_share_under, small_share
 from ..data.labels import Record
 from ..data.mirroring import one_sided_classes
-from ..data.object_sizes import choose_scale
+from ..data.object_sizes import choose_scale, densest_input
 from ..errors import UserError
 from .options import SIZES, TrainingOptions
 
@@ -145,6 +146,10 @@ def _choose_recipe(cfg: CfgNode, options: TrainingOptions, training: list[Record
     takes_mosaics = _may_recut(cfg, given) and not cfg.INPUT.SCALE
     many_are_small = small_share(training, training_size(cfg)) > MANY_SMALL
     cfg.INPUT.AUGMENT.MOSAIC = 0.5 if many_are_small and takes_mosaics else 0.0
+    # Small objects can come in crowds that the data does not show.
+    fits_many = small_share(as_trained(training, crop, cfg.INPUT.SCALE), crop, MAX_OBJECT * crop)
+    is_sparse = densest_input(training) <= MAX_COPIES
+    cfg.INPUT.AUGMENT.CROWDS = 0.3 * (_may_recut(cfg, given) and is_sparse and fits_many > 0.5)
     # A model that is fine-tuned takes these from its new data.
     cfg.INPUT.VALUE_RANGE, cfg.INPUT.MAX_OBJECT_SIZE, cfg.TEST.MAX_OBJECTS = (), 0, 0
     batch = 32 if images >= MANY_IMAGES and given.MODEL.DEVICE != "cpu" else 8
@@ -209,5 +214,7 @@ def plan(
         length = f"{solver.MAX_ITER} steps"
     if mosaics := cfg.INPUT.AUGMENT.MOSAIC:
         logger.info(f"{mosaics:.0%} of the samples are mosaics of four images.")
+    if crowds := cfg.INPUT.AUGMENT.CROWDS:
+        logger.info(f"{crowds:.0%} of the samples get copies of their objects, to learn crowds.")
     logger.info(f"Model {name} at {training_size(cfg)} px, for {length}.")
     return cfg

@@ -155,9 +155,10 @@ def test_openvino_scores_nearly_as_the_original(
     assert ap_of(denet, tmp_path / "model.xml", awkward) > ap_of(denet, run, awkward) - loss
 
 
-def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for():
+def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for(monkeypatch):
     core, model = Mock(), Mock()
-    session = _OpenvinoSession(core, model)
+    monkeypatch.setattr(f"{_OpenvinoSession.__module__}.openvino_core", lambda: core)
+    session = _OpenvinoSession(model)
 
     def compiled_after(heights):
         for height in heights:

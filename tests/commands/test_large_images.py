@@ -20,6 +20,8 @@ from denet_d2 import Predictor
 from denet_d2.checkpoint import read_info
 from denet_d2.config.limits import with_raised_limits
 from denet_d2.data import TrainingMapper, load_dataset, photo_cache
+from denet_d2.data.crowding import crowded as with_copies
+from denet_d2.data.labels import Labels
 from denet_d2.data.loaders import TrainingSamples
 from denet_d2.data.object_sizes import choose_scale
 from denet_d2.errors import UserError
@@ -194,6 +196,32 @@ def test_every_object_of_a_crowd_is_scored():
     found = detections((640, 640), boxes[:395], [0.9] * 395, [0] * 395)
     # Recall reaches 99 of COCO's 101 points.
     assert score([record_of(boxes, 640, 640)], [found], ["a"]).ap == pytest.approx(9900 / 101)
+
+
+@given(st.integers(0, 2**32))
+def test_copies_of_objects_show_their_own_pixels_and_hide_no_kept_object(seed):
+    # Two that stand alone, two that touch, one at the border and a large one.
+    boxes = [[20, 20, 32, 30], [200, 30, 216, 50], [100, 100, 110, 110], [110, 100, 120, 110]]
+    boxes = np.array([*boxes, [0, 150, 10, 160], [150, 150, 230, 230]], float)
+    image = torch.zeros(3, 256, 256, dtype=torch.uint8)
+    for kind, (x0, y0, x1, y1) in enumerate(boxes.astype(int)):
+        image[:, y0:y1, x0:x1] = kind + 1
+    shown, labels = with_copies(
+        (image, Labels(boxes, np.arange(6))), 0.3, np.random.default_rng(seed)
+    )
+    is_copy = ~(labels.boxes[:, None] == boxes).all(2).any(1)
+    assert is_copy.sum() >= 4 and set(labels.classes[is_copy]) <= {0, 1}
+    for (x0, y0, x1, y1), kind, new in zip(
+        labels.boxes.astype(int), labels.classes, is_copy, strict=True
+    ):
+        assert (shown[0, y0:y1, x0:x1] == kind + 1).float().mean() >= (1 if new else 0.299)
+
+
+@pytest.mark.parametrize(("count", "side", "share"), [(3, 20, 0.3), (6, 20, 0), (3, 90, 0)])
+def test_only_sparse_data_of_small_objects_gets_copies(count, side, share):
+    records = [record_of(lattice(count, side, 60), 400, 400)] * 3
+    cfg = plan(complete_options(TrainingOptions(), records), records, ["tank"], "out")
+    assert share == cfg.INPUT.AUGMENT.CROWDS
 
 
 def test_a_crowd_gets_rois_in_proportion():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.engine.hooks import CallbackHook
+from detectron2.structures import BoxMode
 from small import ROOT, SLIM, TINY_INPUT
 from trainers import build_trainer
 
@@ -25,7 +26,11 @@ from denet_d2.workflows.plan import complete_options, plan
 
 BRIEFLY = "--size", 96, "--epochs", 0.3, *SLIM
 IMAGES = [
-    {"height": 640, "width": 640, "annotations": [{"bbox": [0, 0, 99, 99], "category_id": 0}]}
+    {
+        "height": 640,
+        "width": 640,
+        "annotations": [{"bbox": [0, 0, 99, 99], "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0}],
+    }
 ]
 
 

@@ -54,7 +54,9 @@ def test_each_pipeline_trains_and_evaluates(fork, block, tmp_path):
 def test_each_script_runs(fork, number, tmp_path):
     script = blocks("python")[number]
     (tmp_path / "script.py").write_text(script)
-    status, log = fork("script.py", *SHORT, "OUTPUT_DIR", "out", folder=tmp_path)
+    # Detectron2's cosine schedule gives a rate of 0 to a run that is all warm-up.
+    settings = *SHORT, "SOLVER.WARMUP_ITERS", 1, "OUTPUT_DIR", "out"
+    status, log = fork("script.py", *settings, folder=tmp_path)
     assert status == 0, log
     if "Trainer" in script:
         weights = torch.load(tmp_path / "out/model_final.pth")["model"]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from detectron2.structures import BoxMode
 from PIL import Image
 from small import NARROW
 
@@ -33,7 +34,11 @@ def scores_of(denet, *args):
 
 
 def squares(side, images, category=0):
-    annotation = {"bbox": [0, 0, side, side], "category_id": category}
+    annotation = {
+        "bbox": [0, 0, side, side],
+        "bbox_mode": BoxMode.XYXY_ABS,
+        "category_id": category,
+    }
     return [{"height": 640, "width": 640, "annotations": [annotation]}] * images
 
 
@@ -222,7 +227,8 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
 
     cpu, gpu = ("MODEL.DEVICE", "cpu"), ("MODEL.DEVICE", "cuda")
     assert planned(100, 200, *cpu) == ("denet18_plus", 320, 8, 60)
-    assert planned(10, 5000, *cpu) == ("denet18_plus", 416, 8, 36)
+    assert planned(10, 5000, *cpu, "INPUT.SCALE", "0") == ("denet18_plus", 416, 8, 36)
+    assert planned(11, 5000, *cpu) == ("denet18_plus", 960, 8, 36)  # a tile
     assert planned(100, 5000, *gpu) == ("denet34_plus", 512, 32, 36)
     assert planned(17, 5000, *gpu, "SOLVER.IMS_PER_BATCH", "4") == ("denet34_plus", 640, 4, 36)
 

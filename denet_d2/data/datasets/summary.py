@@ -24,9 +24,11 @@ def _shorter_sides(dicts: list[dict[str, Any]], input_size: int) -> Iterator[tup
                 yield annotation["category_id"], min(x1 - x0, y1 - y0) * scale
 
 
-def small_share(dicts: list[dict[str, Any]], input_size: int) -> float:
-    """The share of boxes that are under `SMALL_PIXELS` wide or high in the input."""
-    small = [side < SMALL_PIXELS for _, side in _shorter_sides(dicts, input_size)]
+def small_share(
+    dicts: list[dict[str, Any]], input_size: int, pixels: float = SMALL_PIXELS
+) -> float:
+    """The share of boxes that are under `pixels` wide or high in the input."""
+    small = [side < pixels for _, side in _shorter_sides(dicts, input_size)]
     return sum(small) / max(len(small), 1)
 
 
