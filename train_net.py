@@ -18,6 +18,7 @@ from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
 from denet_d2.checkpoint import ModelInfo, load_detector, read_info
+from denet_d2.checkpoint.weights import with_data_settings
 from denet_d2.config import class_count_node, load_config, override
 from denet_d2.config.stock_keys import warn_of_unused_keys
 from denet_d2.data import register_dataset
@@ -38,13 +39,14 @@ def setup(args: argparse.Namespace) -> CfgNode:
     return cfg
 
 
-def evaluate(cfg: CfgNode, resume: bool) -> dict[str, Any]:
+def evaluate(cfg: CfgNode, resume: bool, given: list[str]) -> dict[str, Any]:
     if not read_datasets(cfg, "TEST"):
         raise UserError("DATASETS.TEST names no dataset to evaluate on.")
     classes = class_names(cfg.DATASETS.TEST, class_count_node(cfg).NUM_CLASSES)
     newest, weights = Path(cfg.OUTPUT_DIR, "last_checkpoint"), cfg.MODEL.WEIGHTS
     if resume and newest.is_file():
         weights = str(newest.with_name(newest.read_text().strip()))
+    cfg = with_data_settings(cfg, weights, given)
     results = Trainer.test(cfg, load_detector(ModelInfo(cfg, classes), weights))
     if comm.is_main_process():
         verify_results(cfg, results)
@@ -61,7 +63,7 @@ def main(args: argparse.Namespace) -> dict[str, Any]:
     for name, path in args.register:
         register_dataset(name, path)
     if args.eval_only:
-        return evaluate(cfg, args.resume)
+        return evaluate(cfg, args.resume, args.opts[::2])
     trainer = Trainer(cfg)
     trainer.resume_or_load(resume=args.resume)
     return trainer.train()

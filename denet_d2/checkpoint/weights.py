@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -111,10 +112,17 @@ def trained_architecture(stored: dict[str, Any], path: str | Path) -> dict[str, 
     return (architecture_of(recorded) if recorded else {}) | stored.get("design", {})
 
 
-def _check_architecture(trained: dict[str, Any], cfg: CfgNode, source: str, tuning: bool) -> None:
-    for key in () if tuning else trained.keys() & FROM_DATA:
+def with_data_settings(cfg: CfgNode, source: str, given: Collection[str] = ()) -> CfgNode:
+    """A copy of `cfg` with what the weights' training took from its data, but for `given` keys."""
+    cfg, path = cfg.clone(), source and locate(source)
+    trained = trained_architecture(read_weights(path), path) if path else {}
+    for key in (trained.keys() & FROM_DATA) - {*given}:
         node, name = key.split(".")
         cfg[node][name] = cfg[node][name] or type(cfg[node][name])(trained[key])
+    return cfg
+
+
+def _check_architecture(trained: dict[str, Any], cfg: CfgNode, source: str, tuning: bool) -> None:
     if settings := differences(trained, cfg, (*FROM_DATA, *ADAPTABLE) if tuning else FROM_DATA[1:]):
         raise UserError(f"{source} was trained with other settings. Add: {settings}")
 

@@ -77,8 +77,9 @@ class TrainingSamples(Dataset[Sample]):
         self._shares = np.ones(len(records)) if repeats is None else repeats.astype(float)
         self._pixels = None
         if mapper.scale:  # an epoch takes as many crops of an image as would cover it
-            self._pixels = np.array([r["width"] * r["height"] * mapper.scale**2 for r in records])
-            self._shares *= np.maximum(self._pixels / mapper.size**2, 1)
+            areas = np.array([r["width"] * r["height"] for r in records])
+            self._pixels = areas * min(mapper.scale, 1) ** 2  # as they are cached
+            self._shares *= np.maximum(areas * (mapper.scale / mapper.size) ** 2, 1)
         self.per_epoch = round(self._shares.sum())
         self._order = lru_cache(maxsize=2)(self._shuffled)
 

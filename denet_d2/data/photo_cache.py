@@ -4,8 +4,10 @@ import threading
 
 import cv2
 import numpy as np
+from detectron2.utils import comm
+from torch.utils.data import get_worker_info
 
-from ..devices import total_memory, usable_cores
+from ..devices import total_memory
 from .depth import ValueRange
 from .images import MAX_PIXELS, read_reduced
 
@@ -23,7 +25,7 @@ class PhotoCache:
 
     def __init__(self, long_side: int, value_range: ValueRange = None, scale: float = 0) -> None:
         self.long_side, self.value_range, self.scale = long_side, value_range, scale
-        self._room = MEMORY_SHARE * total_memory() / usable_cores()
+        self._limit, self._used = MEMORY_SHARE * total_memory() / comm.get_local_size(), 0
         self._photos: dict[str, tuple[np.ndarray, tuple[int, int]]] = {}
 
     def read(self, path: str) -> tuple[np.ndarray, tuple[int, int]]:
@@ -36,10 +38,12 @@ class PhotoCache:
         factor = min(self.scale, 1) or self.long_side / max(size)
         width, height = (max(round(side * factor), 1) for side in size[::-1])
         photo = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), size
+        worker = get_worker_info()
+        limit = self._limit / (worker.num_workers if worker else 1) - photo[0].nbytes
         with _LOCK:
-            while self.scale and self._photos and photo[0].nbytes > self._room:
-                self._room += self._photos.pop(next(iter(self._photos)))[0].nbytes
-            if path not in self._photos and (self.scale or photo[0].nbytes <= self._room):
-                self._room -= photo[0].nbytes
+            while self.scale and self._photos and self._used > limit:
+                self._used -= self._photos.pop(next(iter(self._photos)))[0].nbytes
+            if path not in self._photos and (self.scale or self._used <= limit):
+                self._used += photo[0].nbytes
                 self._photos[path] = photo
         return photo

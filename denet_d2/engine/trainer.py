@@ -24,6 +24,7 @@ from detectron2.utils import comm
 from ..checkpoint import MODEL_FILE, CheckpointStore, ModelInfo, load_weights, save_model
 from ..checkpoint.model_file import DEFAULT_THRESHOLD
 from ..config import class_count_node
+from ..config.limits import capacity
 from ..config.stock_keys import check_stock_keys
 from ..data.catalog import class_names, data_digest, read_datasets, training_records
 from ..data.fingerprints import fingerprints
@@ -33,7 +34,7 @@ from ..errors import UserError
 from ..evaluation.coverage import CoverageEvaluator
 from ..evaluation.datasets import build_evaluator
 from ..evaluation.scoring import Matcher
-from ..inference.detectors import fast_detector
+from ..inference.detectors import LimitWatch, fast_detector
 from ..inference.tiles import with_tiles
 from ..modeling.build import build_detector
 from ..processes import in_first_process
@@ -141,7 +142,7 @@ class Trainer(TrainingLoop, DefaultTrainer):
         for index, (name, records) in enumerate(read_datasets(cfg, "TEST").items()):
             own = [given[index] if given else cls.build_evaluator(cfg, name)]
             labelled = any(record.get("annotations") for record in records)
-            detector: Any = fast_detector(model)
+            detector: Any = LimitWatch(fast_detector(model), capacity(cfg), DEFAULT_THRESHOLD)
             if cfg.INPUT.SCALE:
                 detector = with_tiles(detector, cfg)
             elif cfg.TEST.AUG.ENABLED:

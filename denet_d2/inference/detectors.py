@@ -125,14 +125,14 @@ class LimitWatch(Detector):
         return lambda: list(map(self._mark, wait()))
 
     def _mark(self, output: Record) -> Record:
-        scores = output["instances"].scores
+        scores = output["instances"].scores if "instances" in output else torch.empty(0)
         if len(scores) < self.capacity or (scores >= self.threshold).sum() < self.capacity:
             return output
         if not self._told:
             self._told = True
             logger.warning(
                 f"An input has {self.capacity} objects or more, so some may be missed. Raise the "
-                "limits with --max-objects; an exported model needs it at export."
+                "limits with --max-objects or TEST.MAX_OBJECTS; an export takes them at export."
             )
         return output | {"at_limit": True}
 

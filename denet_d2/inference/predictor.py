@@ -74,7 +74,13 @@ class Predictor:
         max_objects: int | None = None,
     ) -> None:
         detector: Detector
-        given = {"INPUT.SCALE": scale, "TEST.MAX_OBJECTS": max_objects}
+        # At another scale, objects may be of any size.
+        any_size = None if scale is None else 0
+        given = {
+            "INPUT.SCALE": scale,
+            "INPUT.MAX_OBJECT_SIZE": any_size,
+            "TEST.MAX_OBJECTS": max_objects,
+        }
         settings = [word for pair in given.items() if pair[1] is not None for word in pair]
         if Path(model_path).suffix.lower() in RUNTIMES:
             if device not in (None, "cpu"):

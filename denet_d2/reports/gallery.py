@@ -16,9 +16,9 @@ from ..data.images import read_reduced
 from ..data.pixels import resize
 from ..evaluation.matching import Matches
 from ..inference import Predictor
+from ..inference.drawing import class_color, draw_boxes
 from ..modeling import CornerProposalGenerator
 from ..modeling.structures import size_tensor
-from .drawing import class_color, draw_boxes
 from .label_errors import LabelError
 
 SIDE, CROP_SIDE = 580, 260  # pixels

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..evaluation.matching import MATCH_IOU, Matches, precision_recall
 from ..evaluation.scoring import Scores
-from .drawing import class_color
+from ..inference.drawing import class_color
 
 BACKGROUND = -1
 

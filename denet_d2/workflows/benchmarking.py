@@ -29,10 +29,10 @@ Row = dict[str, Any]
 
 def _our_subjects(name: str, device: str, seconds: float) -> Iterable[subjects.Subject]:
     if Path(name).suffix.lower() in RUNTIMES:
-        return subjects.ours(name, Predictor(name), None, seconds)
+        return subjects.ours(name, Predictor(name, scale=0), None, seconds)
     trained = is_model_file(name)
     info = read_info(name) if trained else ModelInfo(base_config(name), [])
-    info.cfg.MODEL.DEVICE = device
+    info.cfg.MODEL.DEVICE, info.cfg.INPUT.SCALE = device, 0  # a model of tiles is timed on one
     model = load_detector(info).eval() if trained else subjects.untrained(info)
     if not Family(info.cfg).standalone:
         return [subjects.on_stored_proposals(name, info.cfg, model)]

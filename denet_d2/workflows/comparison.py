@@ -89,8 +89,10 @@ def compare(
     """A row for each model. Finished runs in `out` are reused."""
     files = results_folder(out, "compare", "comparison", "inference_time.svg", "training_time.svg")
     dataset = load_dataset(data)
-    shared = complete_for_all(shared, dataset, split)
-    entries = {spec: _entry(spec, shared) for spec in specs}
+    # One size for all, and one scale for all that take one.
+    shared = replace(complete_for_all(shared, dataset, split), scale=shared.scale)
+    training, _ = training_and_validation(dataset, shared.train_split, shared.val_split)
+    entries = {spec: complete_options(_entry(spec, shared), training) for spec in specs}
     unique = UniqueStems()
     folders = {spec: out / unique(Path(spec).name.replace(":", "-")) for spec in entries}
     for spec, options in entries.items():

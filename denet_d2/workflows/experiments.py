@@ -33,6 +33,8 @@ def _with_rois(model: Path, count: int) -> ModelInfo:
     settings = info.cfg.MODEL
     if Family(info.cfg).one_stage:
         raise UserError(f"{model} is a RetinaNet, which has no RoIs.")
+    if info.cfg.INPUT.SCALE:
+        raise UserError(f"{model} runs on tiles, so an image has no fixed number of RoIs.")
     if count < 1:
         raise UserError("--rois must be at least 1.")
     settings.DENET.SEARCH.MAX_BOXES = settings.RPN.POST_NMS_TOPK_TEST = count

@@ -70,8 +70,8 @@ def base_config(model: str) -> CfgNode:
     return read_info(model).cfg
 
 
-def default_size(training: list[Record], device: str | None = None) -> int:
-    sizes = CPU_SIZES if (device or default_config().MODEL.DEVICE) == "cpu" else GPU_SIZES
+def default_size(training: list[Record], device: str) -> int:
+    sizes = CPU_SIZES if device == "cpu" else GPU_SIZES
     return next((size for size in sizes if small_share(training, size) <= FEW_SMALL), sizes[-1])
 
 

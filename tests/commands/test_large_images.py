@@ -18,6 +18,7 @@ from small import ROOT, SLIM, detections, lively_model, sample, score, small_con
 import denet_d2
 from denet_d2 import Predictor
 from denet_d2.checkpoint import read_info
+from denet_d2.checkpoint.weights import with_data_settings
 from denet_d2.config.limits import with_raised_limits
 from denet_d2.data import TrainingMapper, load_dataset, photo_cache
 from denet_d2.data.crowding import crowded as with_copies
@@ -101,7 +102,7 @@ def test_a_small_object_on_a_large_one_a_crowd_and_an_empty_image():
 @pytest.mark.parametrize(
     ("side", "image", "scale"),
     [
-        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (50, 4000, 0.4)],
+        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (4, 11_000, 1), (50, 4000, 0.4)],
         *[(400, 4000, 0), (10, 500, 0), (100, 2000, 0)],
     ],
 )
@@ -279,6 +280,17 @@ def test_a_scale_is_stored_and_every_way_to_predict_follows_it(run, mosaic, shap
     assert read_info(tuned.model_file).cfg.INPUT.SCALE == 0.3 and tuned.metrics["AP50"] > 30
     with pytest.raises(UserError, match="tiles"):
         denet_d2.load_model_config(tuned.model_file)
+
+    assert not isinstance(Predictor(tmp_path, scale=0).detector, TiledDetector)
+    assert (
+        Predictor(tmp_path).mapper.max_object_size
+        > Predictor(tmp_path, scale=1).mapper.max_object_size
+        == 0
+    )
+    cfg, source = small_config("denet18_plus"), str(tuned.model_file)
+    assert with_data_settings(cfg, source).INPUT.SCALE == 0.3
+    assert with_data_settings(cfg, source).TEST.MAX_OBJECTS > 0
+    assert with_data_settings(cfg, source, ["INPUT.SCALE"]).INPUT.SCALE == 0
 
     exported = denet_d2.export_model(tuned.model_file, tmp_path / "model.onnx")
     expected, found = (
