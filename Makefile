@@ -8,8 +8,9 @@ NATIVE := setup.py $(shell find denet_d2/csrc -type f)
 demo: env
 	$(BIN)/denet demo $(if $(DATA),--data "$$DATA" --out "output/demo-$$(basename "$$DATA")")
 
+# In the order of the files, so that the slow tests of commands come first and both cores end together.
 test: env
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: env
 	$(BIN)/ruff check .

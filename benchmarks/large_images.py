@@ -58,7 +58,7 @@ def compare(data: Path, ways: dict[str, Detect], enlarged: str = "") -> None:
 
 
 def sahi(model: Path, data: Path, threshold: float = 0.1) -> None:
-    """SAHI's defaults, with slices of the size that the model was trained on."""
+    """Slices of the size that the model was trained on. SAHI's default merging scores far lower."""
     from sahi.models.base import DetectionModel
     from sahi.predict import get_sliced_prediction
     from sahi.prediction import ObjectPrediction
@@ -94,7 +94,15 @@ def sahi(model: Path, data: Path, threshold: float = 0.1) -> None:
 
     def sliced(bgr: np.ndarray) -> Instances:
         rgb = np.ascontiguousarray(bgr[..., ::-1])
-        found = get_sliced_prediction(rgb, wrapped, side, side, verbose=0).object_prediction_list
+        found = get_sliced_prediction(
+            rgb,
+            wrapped,
+            side,
+            side,
+            postprocess_type="NMS",
+            postprocess_match_metric="IOU",
+            verbose=0,
+        ).object_prediction_list
         return Instances(
             bgr.shape[:2],
             pred_boxes=Boxes(torch.tensor([one.bbox.to_xyxy() for one in found])),

@@ -60,7 +60,7 @@ class InputSpec:
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         fitting = min(self.min_size / min(height, width), self.max_size / max(height, width))
-        scale = self.scale or fitting or 1
+        scale = min(self.scale, 1) or fitting or 1  # only tiles are enlarged
         return max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1)
 
     def padded(self, image_sizes: ImageSizes) -> tuple[int, int]:

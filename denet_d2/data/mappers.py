@@ -33,11 +33,9 @@ from .pixels import resize, shrink_towards, warp
 from .windows import Crop, build_crop, stay_visible
 
 
-def _to_tensor(
-    pixels: np.ndarray, image_format: str, given: str = "RGB", in_place: bool = False
-) -> torch.Tensor:
+def _to_tensor(pixels: np.ndarray, image_format: str, given: str = "RGB") -> torch.Tensor:
     if (image_format == "BGR") != (given == "BGR"):
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels if in_place else None)
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
@@ -202,5 +200,5 @@ class InferenceMapper(InputSpec):
         if size != image.shape[:2] or not self.scale:
             image = resize(image, *size)
         image = np.require(image, requirements=["C", "W"])
-        tensor = _to_tensor(image, self.image_format, given, in_place=size != (height, width))
+        tensor = _to_tensor(image, self.image_format, given)
         return {"image": tensor, "height": height, "width": width}

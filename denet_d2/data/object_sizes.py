@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .images import MAX_PIXELS
 from .labels import Record, boxes_and_classes
 
 # Whole images will not do if the typical object is smaller than this in them.
@@ -35,8 +34,7 @@ def choose_scale(records: Sequence[Record], input_size: int) -> float:
     ):
         return 0
     small = np.percentile(extents.min(1), SMALL_PERCENT)
-    has_room = max(r["width"] * r["height"] for r in records) * MAX_SCALE**2 <= MAX_PIXELS
-    scale = min(WANTED_SIDE / small, np.clip(MIN_SIDE / small, 1, MAX_SCALE if has_room else 1))
+    scale = min(WANTED_SIDE / small, np.clip(MIN_SIDE / small, 1, MAX_SCALE))
     return float(f"{scale:.2g}") if scale * np.median(long_sides) >= MIN_GAIN * input_size else 0
 
 

@@ -18,7 +18,7 @@ from detectron2.structures import Boxes, Instances
 
 from ..config import Family
 from ..data.labels import Record
-from ..data.pixels import resize
+from ..data.pixels import resize, warp
 from ..inputs import LEVEL_RATIO, InputSpec
 from .detectors import Detector, Outputs
 
@@ -48,7 +48,7 @@ def spans(length: int, tile: int, overlap: int) -> list[Span]:
 
 
 class TiledDetector(Detector):
-    """Runs `inner` on tiles of inputs that `spec.scale` has resized, `batch_size` at a time."""
+    """Runs `inner` on tiles of inputs that `spec` has resized, `batch_size` at a time."""
 
     def __init__(self, inner: Detector, spec: InputSpec, batch_size: int) -> None:
         super().__init__(inner.model)
@@ -60,13 +60,19 @@ class TiledDetector(Detector):
         return lambda: outputs
 
     def _detect(self, inputs: Record) -> Record:
-        spec, image, parts, at_limit = self.spec, inputs["image"], [], False
-        size, smallest = tuple(image.shape[1:]), 0.0
+        spec, pixels, parts, at_limit = (
+            self.spec,
+            inputs["image"].permute(1, 2, 0).numpy(),
+            [],
+            False,
+        )
+        size = shape = tuple(round(side * max(spec.scale, 1)) for side in pixels.shape[:2])
+        smallest = 0.0
         while True:
-            ratio = max(size) / max(image.shape[1:])
+            ratio = max(size) / max(shape)
             is_last = min(spec.max_object_size, max(size)) <= spec.overlap * ratio
-            is_last = is_last if spec.max_object_size else max(image.shape[1:]) <= spec.side
-            found, reached = self._detect_tiles(image, size)
+            is_last = is_last if spec.max_object_size else max(shape) <= spec.side
+            found, reached = self._detect_tiles(pixels, shape, size)
             longest = (found.pred_boxes.tensor[:, 2:] - found.pred_boxes.tensor[:, :2]).amax(1)
             largest = math.inf if is_last else (1 + SIZE_SLACK) * spec.overlap * ratio
             found.contested |= longest > (1 - 2 * SIZE_SLACK) * spec.overlap
@@ -74,27 +80,37 @@ class TiledDetector(Detector):
             smallest, at_limit = (1 - SIZE_SLACK) * spec.overlap * ratio, at_limit or reached
             if is_last:
                 break
-            coarser = (max(round(side / LEVEL_RATIO), 1) for side in image.shape[1:])
-            image = torch.from_numpy(resize(image.permute(1, 2, 0).numpy(), *coarser)).permute(
-                2, 0, 1
-            )
+            shape = tuple(max(round(side / LEVEL_RATIO), 1) for side in shape)
+            pixels = resize(pixels, *shape)
         joined = _without_duplicates(Instances.cat(parts))
         wanted = inputs.get("height", size[0]), inputs.get("width", size[1])
         return {"instances": detector_postprocess(joined, *wanted), "at_limit": at_limit}
 
-    def _detect_tiles(self, image: torch.Tensor, size: tuple[int, ...]) -> tuple[Instances, bool]:
-        """One pass, with its boxes at `size`, and whether a tile reached the model's limits."""
-        axes = (spans(length, self.spec.side, self.spec.overlap) for length in image.shape[1:])
+    def _detect_tiles(
+        self, pixels: np.ndarray, shape: tuple[int, ...], size: tuple[int, ...]
+    ) -> tuple[Instances, bool]:
+        """A pass at `shape`: its boxes at `size`, and whether a tile reached the model's limits."""
+        axes = (spans(length, self.spec.side, self.spec.overlap) for length in shape)
         tiles, parts, at_limit = list(product(*axes)), [], False
         for first in range(0, len(tiles), self.batch_size):
             group = tiles[first : first + self.batch_size]
-            batch = [{"image": image[:, y.start : y.end, x.start : x.end]} for y, x in group]
+            batch = [{"image": _cut(pixels, shape, x, y)} for y, x in group]
             for (y, x), output in zip(group, self.inner(batch), strict=True):
                 parts.append(_own_part(output["instances"].to("cpu"), x, y, size))
                 at_limit |= output.get("at_limit", False)
         found = Instances.cat(parts)
-        found.pred_boxes.scale(size[1] / image.shape[2], size[0] / image.shape[1])
+        found.pred_boxes.scale(size[1] / shape[1], size[0] / shape[0])
         return found, at_limit
+
+
+def _cut(pixels: np.ndarray, shape: tuple[int, ...], x: Span, y: Span) -> torch.Tensor:
+    """A tile of the image enlarged to `shape`. Enlarging all of it would take much memory."""
+    start, end = np.array([x[:2], y[:2]]).T
+    zoom = np.divide(shape, pixels.shape[:2])[::-1]
+    near, far = (start / zoom - 1).clip(0).astype(int), (end / zoom + 2).astype(int)
+    part, (width, height) = pixels[near[1] : far[1], near[0] : far[0]], end - start
+    tile = warp(part, zoom, near * zoom - start, max(width, height))[:height, :width]
+    return torch.from_numpy(tile).permute(2, 0, 1)
 
 
 def _own_part(found: Instances, x: Span, y: Span, size: tuple[int, ...]) -> Instances:

@@ -119,8 +119,10 @@ def corners_and_proposals(image: Matches, predictor: Predictor) -> Pair:
     model, generator = predictor.model, predictor.model.proposal_generator
     spec, whole = predictor.mapper, predictor.mapper.prepare(image.record["file_name"])["image"]
     if spec.scale:  # one tile, around the first object
-        x, y = (image.object_boxes[0, :2] * spec.scale - SIDE / 2).clip(0).astype(int)
-        whole = whole[:, y : y + SIDE, x : x + SIDE]
+        side = round(SIDE / (zoom := max(spec.scale, 1)))
+        x, y = (image.object_boxes[0, :2] * spec.scale / zoom - side / 2).clip(0).astype(int)
+        tile = whole[None, :, y : y + side, x : x + side]
+        whole = torch.nn.functional.interpolate(tile, scale_factor=zoom, mode="bilinear")[0]
     inputs = model.preprocess_image([{"image": whole}])
     maps = generator.head(model.backbone(inputs.tensor)[generator.in_feature])
     rois = generator.find_rois(maps, size_tensor(inputs.image_sizes, model.device))

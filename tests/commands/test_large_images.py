@@ -93,6 +93,18 @@ def test_an_object_of_any_size_on_any_seam_gets_one_right_box(x, y, side, size_i
     assert_one_right_box_each([[x, y, x + side, y + side]], [0], side * size_is_known)
 
 
+@pytest.mark.parametrize("scale", [1.0, 1.5, 4.0])
+def test_enlarged_tiles_give_the_boxes_of_an_enlarged_image(scale):
+    boxes = [*lattice(5, 10, 37), [200, 20, 330, 170]]
+    image = torch.zeros(3, 190, 341, dtype=torch.uint8)
+    for x0, y0, x1, y1 in boxes:
+        image[0, y0:y1, x0:x1] = 255
+    detector = TiledDetector(SeesBlobs(None), InputSpec(128, 128, scale=scale), 1)
+    found = detector([{"image": image, "height": 190, "width": 341}])[0]["instances"]
+    assert len(found) == len(boxes)
+    assert pairwise_iou(Boxes(torch.tensor(boxes)), found.pred_boxes).amax(1).min() > 0.85
+
+
 def test_a_small_object_on_a_large_one_a_crowd_and_an_empty_image():
     assert_one_right_box_each([[50, 30, 450, 330], [200, 100, 215, 115]], [0, 1])
     assert_one_right_box_each(lattice(18, 12, 22), [0] * 324, 12)
@@ -102,7 +114,7 @@ def test_a_small_object_on_a_large_one_a_crowd_and_an_empty_image():
 @pytest.mark.parametrize(
     ("side", "image", "scale"),
     [
-        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (4, 11_000, 1), (50, 4000, 0.4)],
+        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (50, 4000, 0.4)],
         *[(400, 4000, 0), (10, 500, 0), (100, 2000, 0)],
     ],
 )
