@@ -6,6 +6,8 @@ import numpy as np
 
 def shrink_towards(image: np.ndarray, long_side: float) -> np.ndarray:
     """Average down to under twice `long_side`, from where bilinear sampling skips no pixel."""
+    while max(image.shape[:2]) >= 4 * long_side:  # halving averages too, and is far faster
+        image = cv2.resize(image, [(side + 1) // 2 for side in image.shape[1::-1]])
     factor = int(max(image.shape[:2]) / long_side)
     if factor < 2:
         return image
