@@ -37,8 +37,7 @@ def for_backbone(model: nn.Module, tensors: dict[str, Any], source: str) -> dict
         raise UserError(f"{source} is a classifier, but the backbone is no ResNet and not timm's.")
     _check_settings(model, source)
     if not isinstance(backbone, ResNet):
-        own = backbone.features.model.state_dict()
-        return {f"{prefix}features.model.{name}": tensors[name] for name in own.keys() & tensors}
+        return {prefix + name: tensors[name] for name in backbone.state_dict().keys() & tensors}
     for pattern, replacement in _RENAMES:
         tensors = {re.sub(pattern, replacement, name): value for name, value in tensors.items()}
     return {prefix + name: value for name, value in tensors.items() if not name.startswith("fc.")}

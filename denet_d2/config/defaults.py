@@ -49,7 +49,9 @@ def _model_keys() -> CfgNode:
     model.BACKBONE = ""
 
     model.DECODER = CfgNode()
-    # Output channels of each upsampling stage; the first stage has stride 16.
+    # Above 0, the backbone's last map is first narrowed to so many channels, and is an output too.
+    model.DECODER.TOP_CHANNELS = 0
+    # Output channels of each upsampling stage. On a ResNet, the first stage has stride 16.
     model.DECODER.CHANNELS = (256, 256)
     # How a stage reads the backbone: "projection" (1×1 convolution), "identity" (a projection
     # only where the channels differ) or "none".

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from ..config import choose
 from ..errors import UserError
+from .layers import conv_bn_relu
 from .timm_backbone import TimmBackbone
+from .vit_backbone import ViTBackbone, is_dinov2
 
 
 def _projection(in_channels: int, out_channels: int) -> nn.Module:
@@ -67,6 +69,19 @@ class DecoderStage(nn.Module):
         return F.relu_(features)
 
 
+class Narrowing(nn.Module):
+    """A 1×1 convolution and a residual 3×3 one, for a map that is too wide to upsample."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.project = conv_bn_relu(in_channels, out_channels, 1)
+        self.mix = conv_bn_relu(out_channels, out_channels, 3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.project(features)
+        return features + self.mix(features)
+
+
 class DeNetBackbone(Backbone):
     """Upsamples the last output of a backbone. As in an FPN, "p3" has stride 8.
 
@@ -74,9 +89,12 @@ class DeNetBackbone(Backbone):
         bottom_up: A backbone whose outputs halve in resolution one after the other.
         channels: The width of each stage, coarsest first. Each doubles the resolution.
         skip: A key of `SKIPS`: how a stage adds the output of `bottom_up` that has its stride.
+        top_channels: Above 0, the last output is first narrowed to so many, and is an output too.
     """
 
-    def __init__(self, bottom_up: Backbone, channels: Sequence[int], skip: str) -> None:
+    def __init__(
+        self, bottom_up: Backbone, channels: Sequence[int], skip: str, top_channels: int = 0
+    ) -> None:
         super().__init__()
         shapes = bottom_up.output_shape()
         self.bottom_up = bottom_up
@@ -90,16 +108,21 @@ class DeNetBackbone(Backbone):
         coarsest, *laterals = (shapes[name] for name in self._sources)
         self._size_divisibility = coarsest.stride
         self._out_feature_channels, self._out_feature_strides = {}, {}
+        self.top = Narrowing(coarsest.channels, top_channels) if top_channels else None
         self.stages = nn.ModuleList()
-        in_channels = coarsest.channels
+        in_channels = top_channels or coarsest.channels
+        if top_channels:
+            self._add_output(coarsest.stride, top_channels)
         for width, lateral in zip(channels, laterals, strict=False):
             self.stages.append(
                 DecoderStage(in_channels, width, build_skip(lateral.channels, width))
             )
-            name = f"p{lateral.stride.bit_length() - 1}"
-            self._out_feature_channels[name] = in_channels = width
-            self._out_feature_strides[name] = lateral.stride
+            self._add_output(lateral.stride, in_channels := width)
         self._out_features = list(self._out_feature_channels)
+
+    def _add_output(self, stride: int, channels: int) -> None:
+        name = f"p{stride.bit_length() - 1}"
+        self._out_feature_channels[name], self._out_feature_strides[name] = channels, stride
 
     @property
     def size_divisibility(self) -> int:
@@ -107,28 +130,33 @@ class DeNetBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         sources = self.bottom_up(images)
-        features = sources[self._sources[0]]
-        outputs = {}
-        for index, (name, stage) in enumerate(zip(self._out_features, self.stages, strict=True)):
-            outputs[name] = features = stage(features, sources[self._sources[index + 1]])
-        return outputs
+        coarsest, *laterals = (sources[name] for name in self._sources)
+        levels = [coarsest if self.top is None else self.top(coarsest)]
+        for stage, lateral in zip(self.stages, laterals, strict=False):
+            levels.append(stage(levels[-1], lateral))
+        return dict(zip(self._out_features, levels[self.top is None :], strict=True))
 
 
 @BACKBONE_REGISTRY.register()
 def build_denet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DeNetBackbone:
     """DeNet's decoder on MODEL.DENET.BACKBONE, or else on Detectron2's ResNet."""
-    if name := cfg.MODEL.DENET.BACKBONE:
+    name, decoder = cfg.MODEL.DENET.BACKBONE, cfg.MODEL.DENET.DECODER
+    if is_dinov2(name):
+        bottom_up = ViTBackbone(name)
+    elif name:
         bottom_up = TimmBackbone(name, cfg.MODEL.BACKBONE.FREEZE_AT)
     else:
         cfg = cfg.clone()
         cfg.MODEL.RESNETS["OUT_FEATURES"] = ["res2", "res3", "res4", "res5"]
         bottom_up = build_resnet_backbone(cfg, input_shape)
-    return DeNetBackbone(bottom_up, cfg.MODEL.DENET.DECODER.CHANNELS, cfg.MODEL.DENET.DECODER.SKIP)
+    return DeNetBackbone(bottom_up, decoder.CHANNELS, decoder.SKIP, decoder.TOP_CHANNELS)
 
 
-def find_pretrained(model: nn.Module) -> tuple[str, Backbone | None]:
+def find_pretrained(model: nn.Module) -> tuple[str, nn.Module | None]:
     """The part of a model that ImageNet weights are for, and the prefix of its tensors' names."""
-    for name, module in model.named_modules():
-        if isinstance(module, ResNet | TimmBackbone):
-            return f"{name}." if name else "", module
+    names = {module: name for name, module in model.named_modules()}
+    for module in names:
+        if isinstance(module, ResNet | TimmBackbone | ViTBackbone):
+            network = getattr(module, "network", module)
+            return names[network] and f"{names[network]}.", network
     return "", None

@@ -10,12 +10,13 @@ from torch import nn
 from ..errors import UserError
 
 
-def conv_bn_relu(in_channels: int, out_channels: int, kernel: int) -> Conv2d:
-    """A convolution that keeps the size of its input, with batch norm and ReLU."""
+def conv_bn_relu(in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> Conv2d:
+    """A convolution that only its stride shrinks, with batch norm and ReLU."""
     layer = Conv2d(
         in_channels,
         out_channels,
         kernel,
+        stride,
         padding=kernel // 2,
         bias=False,
         norm=nn.BatchNorm2d(out_channels),

@@ -2,7 +2,7 @@
 
 import torch
 from detectron2.modeling import Backbone
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import UserError
 
@@ -48,6 +48,11 @@ class TimmBackbone(Backbone):
         for parameter in self.parameters():
             parameter.requires_grad_(parameter in learning)
         self.train()
+
+    @property
+    def network(self) -> nn.Module:
+        """The classifier, without its last layers."""
+        return self.features.model
 
     def _sources(self, maps: list[Tensor]) -> set[Tensor]:
         """The parameters that the maps are computed from."""
