@@ -19,9 +19,9 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from denet_d2 import Predictor
+from denet_d2.allocator import keep_freed_memory
 from denet_d2.data import load_dataset
 from denet_d2.data.splits import split_to_score
-from denet_d2.devices import keep_freed_memory
 from denet_d2.evaluation.coco import CocoMetrics
 from denet_d2.evaluation.scoring import to_scores
 

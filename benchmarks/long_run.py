@@ -18,8 +18,8 @@ import psutil
 from dataset_check import generate
 from detectron2.engine import HookBase
 
+from denet_d2.allocator import keep_freed_memory
 from denet_d2.data import load_dataset
-from denet_d2.devices import keep_freed_memory
 from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.training import train
 

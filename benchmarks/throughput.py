@@ -17,12 +17,12 @@ import torch
 from detectron2.engine.hooks import CallbackHook
 from PIL import Image
 
+from denet_d2.allocator import keep_freed_memory
 from denet_d2.checkpoint import MODEL_FILE, ModelInfo, save_model
 from denet_d2.config import load_config, named_configs, set_input_size
 from denet_d2.data import register_dataset
 from denet_d2.data.loaders import TrainingSamples
 from denet_d2.data.shapes import CLASSES, draw_scene
-from denet_d2.devices import keep_freed_memory
 from denet_d2.engine import Trainer
 from denet_d2.timing.measures import times_in_turns
 

@@ -7,7 +7,7 @@ MODEL:
       TOP_CHANNELS: 256
       CHANNELS: (128, 64)
     HEAD:
-      FC_DIMS: (512, 512)
+      FC_DIMS: (384, 512)
 SOLVER:
   BASE_LR: 0.003
 OUTPUT_DIR: output/denet_vit_coco

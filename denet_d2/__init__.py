@@ -3,7 +3,9 @@
 Importing the package registers its components. Call `add_denet_config` before merging a config.
 """
 
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 if find_spec("detectron2") is None:
     raise ImportError(
@@ -12,12 +14,16 @@ if find_spec("detectron2") is None:
         "https://github.com/facebookresearch/detectron2."
     )
 
-from . import _started, checkpoint, data, engine, modeling, ops
-from .api import Run, evaluate, load_model_config, train
-from .config import add_denet_config
-from .inference import Predictor
-from .workflows.exporting import export_model
-from .workflows.prediction import predict
+from . import _started
+
+# The command imports only what its arguments need, so its help does not wait for PyTorch.
+if Path(sys.argv[0]).name != "denet":
+    from . import checkpoint, data, engine, modeling, ops
+    from .api import Run, evaluate, load_model_config, train
+    from .config import add_denet_config
+    from .inference import Predictor
+    from .workflows.exporting import export_model
+    from .workflows.prediction import predict
 
 __all__ = [
     "Predictor",

@@ -50,6 +50,7 @@ def train(
     *,
     model: str | Path | None = None,
     backbone: str | None = None,
+    cold: bool = False,
     size: int | None = None,
     scale: float | None = None,
     epochs: float | None = None,
@@ -73,6 +74,7 @@ def train(
         data: A dataset's folder or annotation file, or several, whose classes are joined by name.
         model: A name such as "denet34_plus", a YAML file, or a model to fine-tune.
         backbone: "timm/NAME", in place of the ResNet.
+        cold: Whether to start from ImageNet weights, where a shipped detector could be the start.
         size: The side of the training input, in pixels.
         scale: The factor to resize large images by before cropping, or 0 to shrink each to `size`.
         epochs, minutes: The run's length. Give at most one.
@@ -88,7 +90,7 @@ def train(
     overrides = tuple(str(word) for pair in given.items() for word in pair)
     name = None if model is None else str(model)
     options = TrainingOptions(
-        name, size, epochs, minutes, train_split, val_split, overrides, scale, skip_broken
+        name, size, epochs, minutes, train_split, val_split, overrides, scale, skip_broken, cold
     )
     paths = [Path(path).expanduser() for path in ([data] if isinstance(data, str | Path) else data)]
     cluster = Cluster(num_gpus, num_machines, machine_rank, dist_url)

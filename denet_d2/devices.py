@@ -1,8 +1,6 @@
 """What the machine offers."""
 
-import ctypes
 import os
-import platform
 from pathlib import Path
 
 import psutil
@@ -13,14 +11,6 @@ from .errors import UserError
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def keep_freed_memory() -> None:
-    """Make glibc reuse the memory of large tensors. Faulting it in anew slows a CPU by a tenth."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
 
 
 def check_device(name: str) -> torch.device:

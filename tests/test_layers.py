@@ -16,7 +16,7 @@ LAYERS = [
     ["data", "modeling"],
     ["ops", "inputs", "pipeline"],
     ["config", "devices", "files", "processes", "pickles"],
-    ["errors", "_started"],
+    ["errors", "_started", "allocator"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -1,6 +1,7 @@
 """Model files, strict loading of weights, and a run's checkpoints."""
 
-from .model_file import MODEL_FILE, ModelInfo, read_info, save_model
+from .lookup import read_info
+from .model_file import MODEL_FILE, ModelInfo, save_model
 from .store import CheckpointStore
 from .weights import load_detector, load_weights
 

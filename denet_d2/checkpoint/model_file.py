@@ -97,7 +97,11 @@ def to_info(description: dict[str, Any]) -> ModelInfo:
 
 def save_model(path: Path, model: nn.Module, info: ModelInfo) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    description = describe(info) | {"crc32": _checksum(tensors)}
+    write_model_file(path, tensors, describe(info))
+
+
+def write_model_file(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+    description = description | {"crc32": _checksum(tensors)}
     write_atomically(path, save(tensors, {METADATA_KEY: json.dumps(description)}))
 
 
@@ -136,22 +140,3 @@ def read_description(path: str | Path) -> dict[str, Any] | None:
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged, or is no {MODEL_FILE} file: {error}") from error
     return parse_description(text, path) if text else None
-
-
-def find_model(path: str | Path) -> Path:
-    """The model file itself, given it or the folder of a run."""
-    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise UserError(f"There is no model file at {file}.")
-    return file
-
-
-def read_info(path: str | Path) -> ModelInfo:
-    """The config is ready to use: MODEL.WEIGHTS names the file."""
-    file = find_model(path)
-    description = read_description(file)
-    if description is None:
-        raise UserError(f"{file} holds only weights. Give the {MODEL_FILE} that training wrote.")
-    info = to_info(description)
-    info.cfg.MODEL.WEIGHTS = str(file)
-    return info

@@ -1,5 +1,6 @@
 """ImageNet classifiers in torchvision's and timm's naming, and the hub that serves them."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,14 @@ def for_backbone(model: nn.Module, tensors: dict[str, Any], source: str) -> dict
     _check_settings(model, source)
     if not isinstance(backbone, ResNet):
         return {prefix + name: tensors[name] for name in backbone.state_dict().keys() & tensors}
+    return {prefix + name: value for name, value in in_detectron2_names(tensors).items()}
+
+
+def in_detectron2_names(tensors: dict[str, Any]) -> dict[str, Any]:
+    """A ResNet's tensors, without its head."""
     for pattern, replacement in _RENAMES:
         tensors = {re.sub(pattern, replacement, name): value for name, value in tensors.items()}
-    return {prefix + name: value for name, value in tensors.items() if not name.startswith("fc.")}
+    return {name: value for name, value in tensors.items() if not name.startswith("fc.")}
 
 
 def _check_settings(model: nn.Module, source: str) -> None:
@@ -71,6 +77,10 @@ def hub_name(source: str) -> str | None:
 
 
 def download(repository: str) -> Path:
+    """The repository's weights, from the folder $DENET_BACKBONES if they are there."""
+    file = f"{repository.rpartition('/')[2]}.safetensors"
+    if (folder := os.environ.get("DENET_BACKBONES")) and Path(folder, file).is_file():
+        return Path(folder, file)
     # Imported here because most commands never need it, and it is slow to import.
     from huggingface_hub import hf_hub_download
 
@@ -79,8 +89,9 @@ def download(repository: str) -> Path:
     except Exception as error:  # its HTTP library's errors share no base with its own
         raise UserError(
             f"Cannot get the weights {repository} ({type(error).__name__}). Download "
-            f"https://huggingface.co/{repository}/resolve/main/model.safetensors, or for a ResNet "
-            "torchvision's .pth file, and add `MODEL.WEIGHTS path/to/file` to the command."
+            f"https://huggingface.co/{repository}/resolve/main/model.safetensors as {file}, and "
+            "set DENET_BACKBONES to its folder. Or train with `MODEL.WEIGHTS path/to/file`, which "
+            "for a ResNet may be torchvision's .pth file."
         ) from error
 
 

@@ -12,11 +12,13 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ..config import stored_config
+from ..data.datasets.class_names import class_positions
 from ..errors import UserError
 from ..modeling.backbone import find_pretrained
 from ..modeling.build import build_detector
 from ..modeling.roi_heads.fc_head import LowRankLinear
 from .architecture import ADAPTABLE, FROM_DATA, architecture_of, differences
+from .class_layers import CLASS_LAYERS, carry_over
 from .model_file import ModelInfo
 from .pretrained import for_backbone, is_classifier
 from .reading import locate, read_weights
@@ -24,10 +26,6 @@ from .store import CheckpointStore
 
 logger = logging.getLogger(__name__)
 
-# Ours, then those of the stock Faster R-CNN, RetinaNet and mask head.
-CLASS_LAYERS = re.compile(
-    r"\.(class_(logits|map|scene)|cls_score|box_predictor\.bbox_pred|mask_head\.predictor)\."
-)
 # Counters, and what older Detectron2 models stored of their config.
 _OPTIONAL = re.compile(r"num_batches_tracked$|cell_anchors|^pixel_(mean|std)$")
 
@@ -80,10 +78,7 @@ def load_weights(
                     f"{source} was trained on other classes than the data has, or in another "
                     "order. `denet eval` matches classes by name."
                 )
-            logger.warning(f"{source} has other classes, so its class layers start afresh.")
-            tensors |= {
-                name: own[name] for name in tensors.keys() & own if CLASS_LAYERS.search(name)
-            }
+            tensors |= _class_layers(tensors, own, stored.get("classes"), classes)
         for name, layer in model.named_modules():
             if isinstance(layer, LowRankLinear) and f"{name}.weight" in tensors:
                 factors = layer.factors_of(tensors.pop(f"{name}.weight"))
@@ -91,6 +86,20 @@ def load_weights(
     _check_fit(tensors, own, prefix, source)
     model.load_state_dict(tensors, strict=False)
     return stored
+
+
+def _class_layers(
+    tensors: dict[str, Tensor], own: dict[str, Tensor], known: list[str] | None, classes: list[str]
+) -> dict[str, Tensor]:
+    """Those for `classes`, from the `tensors` of the `known` classes."""
+    names = [name for name in tensors.keys() & own if CLASS_LAYERS.search(name)]
+    if not known:
+        logger.warning("The weights do not name their classes, so the class layers start afresh.")
+        return {name: own[name] for name in names}
+    sources = class_positions(classes, known)
+    if kept := [name for name, source in zip(classes, sources, strict=True) if source >= 0]:
+        logger.info(f"What the model knows of these classes is kept: {', '.join(kept)}.")
+    return {name: carry_over(name, tensors[name], own[name], sources, len(known)) for name in names}
 
 
 def load_detector(info: ModelInfo, source: str | None = None) -> Any:

@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from ..devices import keep_freed_memory
+from ..allocator import keep_freed_memory
 from ..errors import exit_on_user_error
 from ..workflows.surroundings import showing_messages
 from .commands import app

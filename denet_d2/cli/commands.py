@@ -1,4 +1,7 @@
-"""The commands: each parses its arguments, calls one workflow and prints."""
+"""The commands: each parses its arguments, calls one workflow and prints.
+
+Each imports its workflow itself, so that help and mistakes do not wait for PyTorch.
+"""
 
 import json
 from functools import partial
@@ -8,17 +11,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from .. import api
 from .._started import STARTED
-from ..checkpoint import MODEL_FILE
-from ..config import default_config, override
-from ..data import load_dataset
-from ..data.datasets import summarize
-from ..reports.page import REPORT_FILE
-from ..workflows import benchmarking, comparison, demo, exporting, prediction
-from ..workflows.options import TrainingOptions
-from ..workflows.plan import complete_options
-from ..workflows.progress import ProgressBar
 from . import experiments, output
 from .parameters import (
     Data,
@@ -67,6 +60,11 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Check a dataset, and count its images and boxes."""
+    from ..data import load_dataset
+    from ..data.datasets import summarize
+    from ..workflows.options import TrainingOptions
+    from ..workflows.plan import complete_options
+
     dataset = load_dataset([data, *(add_data or ())], skip_broken=skip_broken)
     chosen = complete_options(TrainingOptions(size=size), dataset.splits[dataset.main_split])
     summary = summarize(dataset, int(chosen.size or 0), chosen.scale or 0)
@@ -85,9 +83,10 @@ def train(
     overrides: Overrides = None,
     model: Annotated[
         str | None,
-        Option(help=f"A name such as denet34_plus, a config, or a {MODEL_FILE} to tune."),
+        Option(help="A name such as denet_nano, a config, or a model file to tune."),
     ] = None,
     backbone: Annotated[str | None, Option(help="timm/NAME, in place of the ResNet.")] = None,
+    cold: Annotated[bool, Option("--cold", help="Start from ImageNet, not a detector.")] = False,
     size: Size = None,
     scale: Scale = None,
     epochs: Epochs = None,
@@ -103,6 +102,9 @@ def train(
     dist_url: Annotated[str, Option(help="tcp://FIRST_MACHINE:PORT.")] = "auto",
 ) -> None:
     """Train a detector, keep its best weights and write a report."""
+    from .. import api
+    from ..config import default_config, override
+
     words = list(overrides or ())
     override(default_config(), words)  # names a faulty pair
     run = api.train(
@@ -110,6 +112,7 @@ def train(
         out,
         model=model,
         backbone=backbone,
+        cold=cold,
         size=size,
         scale=scale,
         epochs=epochs,
@@ -148,6 +151,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on a dataset: COCO's metrics, precision and recall."""
+    from .. import api
+
     scores = api.evaluate(
         model,
         [data, *(add_data or ())],
@@ -191,6 +196,8 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Find objects in images and videos. Exits with 2 if some file could not be read."""
+    from ..workflows import prediction
+
     summary = prediction.predict(
         model,
         sources,
@@ -228,6 +235,9 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train several models alike, and compare their accuracy and speed."""
+    from ..workflows import comparison
+    from ..workflows.options import TrainingOptions
+
     options = TrainingOptions(
         None, size, epochs, None, train_split, val_split, tuple(overrides or ()), scale
     )
@@ -249,6 +259,8 @@ def export(
     max_objects: MaxObjects = None,
 ) -> None:
     """Write a model that runs without PyTorch, from pixels to final boxes."""
+    from ..workflows import exporting
+
     print(
         exporting.export_model(
             model,
@@ -275,6 +287,8 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time models beside Faster R-CNN and RetinaNet. It needs no data and no weights."""
+    from ..workflows import benchmarking
+
     rows = benchmarking.benchmark(models or (), batch or (), device, seconds, peers)
     if as_json:
         print(json.dumps(rows))
@@ -289,5 +303,9 @@ def run_demo(
     minutes: Annotated[float | None, Option(help="The time for training.")] = None,
 ) -> None:
     """Generate a small dataset, train, evaluate, and draw some detections."""
+    from ..reports.page import REPORT_FILE
+    from ..workflows import demo
+    from ..workflows.progress import ProgressBar
+
     output.print_scores(demo.demo(out, data, minutes, [ProgressBar()]))
     print(f"Pictures: {out / demo.PICTURES_FOLDER}\nReport:   {out / REPORT_FILE}")

@@ -4,8 +4,6 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..workflows import experiments
-from ..workflows.options import TrainingOptions
 from .output import print_results
 from .parameters import (
     Data,
@@ -36,6 +34,8 @@ def rois(
     as_json: Json = False,
 ) -> None:
     """Coverage, speed and AP against the number of RoIs at test time (Table 5, Figure 2)."""
+    from ..workflows import experiments
+
     results = experiments.vary_rois(data, models, out, counts or experiments.ROIS, split)
     print_results(results, as_json)
 
@@ -50,6 +50,8 @@ def coverage(
     as_json: Json = False,
 ) -> None:
     """Coverage against IoU, for corner proposals and for an RPN (Table 7)."""
+    from ..workflows import experiments
+
     print_results(experiments.cover(data, models, out, count, split), as_json)
 
 
@@ -70,6 +72,9 @@ def losses(
     as_json: Json = False,
 ) -> None:
     """Train once for each set of loss weights (Table 4)."""
+    from ..workflows import experiments
+    from ..workflows.options import TrainingOptions
+
     options = TrainingOptions(
         model, size, epochs, None, train_split, val_split, tuple(overrides or ())
     )
@@ -87,4 +92,6 @@ def svd(
     as_json: Json = False,
 ) -> None:
     """Compress the FC head by truncated SVD, and report size, time and AP."""
+    from ..workflows import experiments
+
     print_results(experiments.truncate(data, model, out, rank or experiments.RANKS, split), as_json)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -11,8 +11,10 @@ from rich.table import Table
 from tabulate import tabulate
 
 from ..errors import UserError
-from ..reports.results import Results
 from ..workflows.surroundings import messages
+
+if TYPE_CHECKING:
+    from ..reports.results import Results
 
 # Without markup, users' class and file names stay text.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -30,7 +32,7 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     results.print()
 
 
-def print_results(table: Results, as_json: bool) -> None:
+def print_results(table: "Results", as_json: bool) -> None:
     if as_json:
         print(json.dumps(table.rows))
     else:

@@ -5,10 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..checkpoint import MODEL_FILE
-
 Data = Annotated[Path, Argument(help="A dataset's folder, or its annotation file.")]
-Model = Annotated[Path, Argument(help=f"A {MODEL_FILE} file, or the folder of its run.")]
+Model = Annotated[Path, Argument(help="A model file, the folder of its run, or starter.")]
 MoreData = Annotated[
     list[Path] | None, Option(help="Another dataset to join by class name. Repeat it.")
 ]
@@ -25,5 +23,5 @@ TrainSplit = Annotated[str | None, Option(help="The split to train on. By defaul
 ValSplit = Annotated[str | None, Option(help="Picks the best model. By default val.")]
 Epochs = Annotated[float | None, Option(help="Passes over the training images.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY VALUE]...", help="Config settings.")]
-Models = Annotated[list[Path], Argument(help=f"{MODEL_FILE} files, or the folders of their runs.")]
+Models = Annotated[list[Path], Argument(help="Model files, or the folders of their runs.")]
 ResultsFolder = Annotated[Path, Option(help="The folder for the table, the plots and any runs.")]

@@ -11,7 +11,7 @@ from .labels import Record, boxes_and_classes
 TOO_SMALL = 16
 # The scale gives nine objects in ten at least this width and height, which survives the zoom of
 # the crops.
-WANTED_SIDE, SMALL_PERCENT = 20, 10
+WANTED_SIDE, SMALL_PERCENT = 24, 10
 # Enlarging adds no detail and costs time, so it goes only as far as the three cells of the fine
 # corner map that a box needs.
 MIN_SIDE, MAX_SCALE = 12, 1.5

@@ -23,7 +23,8 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.utils import comm
 
-from ..devices import check_device, keep_freed_memory
+from ..allocator import keep_freed_memory
+from ..devices import check_device
 from ..errors import UserError
 from .hooks import STOP_SIGNALS
 

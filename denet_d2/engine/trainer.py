@@ -135,14 +135,14 @@ class Trainer(TrainingLoop, DefaultTrainer):
             The results by task; if there are several datasets, by dataset first. The task
             "threshold" gives the score with the best F1.
         """
-        results, given = (
-            {},
-            [evaluators] if isinstance(evaluators, DatasetEvaluator) else evaluators,
-        )
+        given = [evaluators] if isinstance(evaluators, DatasetEvaluator) else evaluators
+        results = {}
         for index, (name, records) in enumerate(read_datasets(cfg, "TEST").items()):
             own = [given[index] if given else cls.build_evaluator(cfg, name)]
             labelled = any(record.get("annotations") for record in records)
-            detector: Any = LimitWatch(fast_detector(model), capacity(cfg), DEFAULT_THRESHOLD)
+            # Test-time augmentation calls the parts of the model itself.
+            fast = fast_detector(model, cfg.TEST.HALF_PRECISION and not cfg.TEST.AUG.ENABLED)
+            detector: Any = LimitWatch(fast, capacity(cfg), DEFAULT_THRESHOLD)
             if cfg.INPUT.SCALE:
                 detector = with_tiles(detector, cfg)
             elif cfg.TEST.AUG.ENABLED:

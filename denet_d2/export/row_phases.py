@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..inference import winograd
 from ..inference.exported import import_extra
+from . import winograd
 
 op = import_extra("openvino.opset13")
 

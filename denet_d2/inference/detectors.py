@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from ..data.labels import Record
+from ..devices import fast_dtype
 from ..modeling import DeNet
 from ..modeling.meta_arch import has_static_shapes
 from ..modeling.structures import Detections, size_tensor
 from .cuda_graphs import CudaGraphs
 from .folding import fold
-from .fusion import CudnnConv, OnednnConv, fuse
+from .fusion import fuse
 
 logger = logging.getLogger(__name__)
 
@@ -54,12 +55,10 @@ def _detect_or_overflow(model: DeNet, pixels: Tensor, sizes: Tensor) -> Detectio
 
 @torch.no_grad()
 def accelerate(model: Any) -> Any:
-    """A folded and fused copy for inference."""
-    model, backends = fold(model), torch.backends
-    if model.device.type == "cuda" and backends.cudnn.is_available() and backends.cudnn.enabled:
-        return fuse(model, CudnnConv)
-    has_onednn = model.device.type == "cpu" and backends.mkldnn.is_available()
-    return fuse(model, OnednnConv) if has_onednn else model
+    """A folded copy for inference, which on a GPU is fused too."""
+    model, cudnn = fold(model), torch.backends.cudnn
+    has_cudnn = model.device.type == "cuda" and cudnn.is_available() and cudnn.enabled
+    return fuse(model) if has_cudnn else model
 
 
 class Detector:
@@ -81,16 +80,33 @@ class Detector:
         return lambda: outputs
 
 
+class Bfloat16Detector(Detector):
+    """Runs a folded model on a CPU in bfloat16, which has float32's range and cannot overflow."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.precision = "bfloat16"
+        if has_static_shapes(model):
+            to_half(model, torch.bfloat16)
+
+    def start(self, batch: list[Record]) -> Callable[[], Outputs]:
+        run = super().start
+        with torch.autocast("cpu", enabled=not has_static_shapes(self.model)):
+            # One at a time is as fast, and the rounding then never depends on the batch.
+            outputs = [run([inputs])()[0] for inputs in batch]
+        return lambda: outputs
+
+
 class GraphDetector(Detector):
     """Runs a folded DeNet as CUDA graphs: in float16, and in float32 once that has overflowed."""
 
-    def __init__(self, model: DeNet) -> None:
+    def __init__(self, model: DeNet, half_precision: bool = True) -> None:
         super().__init__(model)
         self._full = model, CudaGraphs(model.detect, model.device)
         self.graphs = self._full[1]
         half = copy.deepcopy(model)
         to_half(half, torch.float16)
-        if all(weights.isfinite().all() for weights in half.parameters()):
+        if half_precision and all(weights.isfinite().all() for weights in half.parameters()):
             self.model, self.precision = half, "float16"
             self.graphs = CudaGraphs(partial(_detect_or_overflow, half), model.device)
 
@@ -137,8 +153,13 @@ class LimitWatch(Detector):
         return output | {"at_limit": True}
 
 
-def fast_detector(model: Any) -> Detector:
-    """The fastest form of a PyTorch model on its device."""
+def fast_detector(model: Any, half_precision: bool = True) -> Detector:
+    """The fastest form of a PyTorch model on its device, or without `half_precision` in float32."""
     model = accelerate(model)
-    is_graphed = model.device.type == "cuda" and has_static_shapes(model)
-    return GraphDetector(model) if is_graphed else Detector(model)
+    if model.device.type == "cuda":
+        return GraphDetector(model, half_precision) if has_static_shapes(model) else Detector(model)
+    # Masks and keypoints are placed more finely than bfloat16 counts.
+    heads = getattr(model, "roi_heads", None)
+    boxes_only = not (getattr(heads, "mask_on", False) or getattr(heads, "keypoint_on", False))
+    rounds = half_precision and boxes_only and fast_dtype(model.device) == torch.bfloat16
+    return Bfloat16Detector(model) if rounds else Detector(model)

@@ -12,6 +12,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from ..modeling.backbone import DecoderStage
 from ..modeling.roi_heads.fc_head import FCHead, LowRankLinear
 
+# timm's modules in which only a batch norm, with its activation, reads a convolution.
+TIMM_PAIRS = {
+    "ConvNormAct": ("conv", "bn"),
+    "ConvBnAct": ("conv", "bn1"),
+    "MobileNetV3": ("conv_stem", "bn1"),
+}
+
 
 def _fold(weight: Tensor, bias: Any, norm: Any, transpose: bool = False) -> Any:
     statistics = norm.running_mean, norm.running_var, norm.eps
@@ -35,6 +42,13 @@ def _fold_fc_head(head: FCHead) -> None:
             head.layers[index] = nn.Identity()
 
 
+def _fold_timm_layer(layer: nn.Module, conv_name: str, norm_name: str) -> None:
+    conv, norm = getattr(layer, conv_name), getattr(layer, norm_name)
+    if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
+        conv.weight, conv.bias = _fold(conv.weight, conv.bias, norm)
+        setattr(layer, norm_name, norm.act)
+
+
 @torch.no_grad()
 def fold(model: nn.Module) -> Any:
     """A copy in evaluation mode. It cannot be trained or saved."""
@@ -49,4 +63,6 @@ def fold(model: nn.Module) -> Any:
         ):
             module.weight, module.bias = _fold(module.weight, module.bias, module.norm)
             module.norm = None
+        elif names := TIMM_PAIRS.get(type(module).__name__):
+            _fold_timm_layer(module, *names)
     return model.requires_grad_(False)

@@ -60,12 +60,8 @@ class TiledDetector(Detector):
         return lambda: outputs
 
     def _detect(self, inputs: Record) -> Record:
-        spec, pixels, parts, at_limit = (
-            self.spec,
-            inputs["image"].permute(1, 2, 0).numpy(),
-            [],
-            False,
-        )
+        spec, pixels = self.spec, inputs["image"].permute(1, 2, 0).numpy()
+        parts, at_limit = [], False
         size = shape = tuple(round(side * max(spec.scale, 1)) for side in pixels.shape[:2])
         smallest = 0.0
         while True:

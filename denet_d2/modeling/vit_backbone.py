@@ -1,5 +1,7 @@
 """A frozen DINOv2 transformer, which knows what things are, beside convolutions that see edges."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from detectron2.modeling import Backbone
@@ -10,10 +12,20 @@ from .layers import conv_bn_relu
 CELL = 16
 # The outputs of so many evenly spaced blocks are joined.
 TAPS = 4
+MAX_PLAIN_TOKENS = 1100
 
 
 def is_dinov2(name: str) -> bool:
     return "patch14_dinov2" in name
+
+
+def _attend(attention: Any, tokens: Tensor) -> Tensor:
+    # On a CPU, plain products that fit the cache take under half the time of the fused kernel.
+    is_small = not torch.compiler.is_compiling() and tokens.shape[1] <= MAX_PLAIN_TOKENS
+    attention.fused_attn = not (tokens.is_cpu and is_small)
+    return (
+        attention(tokens) if attention.fused_attn else torch.cat([*map(attention, tokens.split(1))])
+    )
 
 
 class ViTBackbone(Backbone):
@@ -34,7 +46,7 @@ class ViTBackbone(Backbone):
             conv_bn_relu(32, 32, 3),
         )
         self.coarse = nn.Sequential(conv_bn_relu(32, 64, 3, stride=2), conv_bn_relu(64, 64, 3))
-        # Resizing a cell to a patch is linear, so it joins the patches' kernel and no image is resized.
+        # Resizing a cell to a patch is linear, so it joins the kernel, and no image is resized.
         patch = self.network.patch_embed.patch_size[0]
         resizing = F.interpolate(torch.eye(CELL)[None], patch, mode="linear")[0]
         self.register_buffer("resizing", resizing, persistent=False)
@@ -56,7 +68,8 @@ class ViTBackbone(Backbone):
         first = (network.cls_token + network.pos_embed[:, :1]).expand(cells.shape[0], -1, -1)
         tokens, taps = torch.cat([first, (cells + places).flatten(2).mT], 1), []
         for number, block in enumerate(network.blocks, 1):
-            tokens = block(tokens)
+            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
+            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
             if number % (len(network.blocks) // TAPS) == 0:
                 taps.append(network.norm(tokens[:, 1:]))
         return torch.cat(taps, 2).unflatten(1, cells.shape[2:]).permute(0, 3, 1, 2)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..config import load_config, named_configs
+from ..devices import fast_dtype
 from .measures import times_in_turns
 from .subjects import Subject, record_of, size_of
 from .untrained import busy_model
@@ -24,11 +25,12 @@ def tuned(name: str, size: tuple[int, int], device: str) -> Subject:
         with torch.autocast(variant.device.type, enabled=half):
             return variant([record] * batch)
 
+    narrow = torch.float16 if model.device.type == "cuda" else fast_dtype(model.device)
     settings = {
-        ("float16" if half else "float32") + label: partial(
-            run, copy.deepcopy(model).to(memory_format=layout), half
+        str(dtype).removeprefix("torch.") + label: partial(
+            run, copy.deepcopy(model).to(memory_format=layout), dtype != torch.float32
         )
-        for half in {False, model.device.type == "cuda"}
+        for dtype in {torch.float32, narrow}
         for label, layout in LAYOUTS.items()
     }
     times = times_in_turns([partial(call, 1) for call in settings.values()], model.device, 0, 2)

@@ -154,7 +154,7 @@ def _ours_at(
 
 def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:
     """A model that reads or writes stored proposals. As in the papers, making them is not timed."""
-    record, detector = _record_for(cfg), fast_detector(plain)
+    record, detector = _record_for(cfg), fast_detector(plain, cfg.TEST.HALF_PRECISION)
     size = tuple(record["image"].shape[1:])
 
     def call_for(batch: int) -> Call:

@@ -44,10 +44,10 @@ def _entry(spec: str, shared: TrainingOptions) -> TrainingOptions:
 def complete_for_all(
     shared: TrainingOptions, dataset: Dataset, split: str | None
 ) -> TrainingOptions:
-    """The options of several runs that will be scored on `split`."""
+    """The options of several runs that will be scored on `split`. All start from ImageNet."""
     split_to_score(dataset, split)  # a wrong name must not wait for the training
     training, _ = training_and_validation(dataset, shared.train_split, shared.val_split)
-    return complete_options(shared, training)
+    return complete_options(replace(shared, cold=True), training)
 
 
 def check_reusable(folder: Path, options: TrainingOptions, dataset: Dataset) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..data import Dataset
-from ..data.datasets import same_classes
+from ..data.datasets.class_names import class_positions
 from ..data.fingerprints import were_trained_on
 from ..data.labels import Record
 from ..data.object_sizes import densest_input
@@ -23,11 +23,8 @@ logger = logging.getLogger(__name__)
 
 
 def match_classes(model_classes: list[str], data_classes: list[str]) -> list[int]:
-    """For each class of the model, its index in the data, or -1. Spelling decides only a tie."""
-    index = {name: position for position, name in enumerate(data_classes)}
-    for spellings in same_classes([*data_classes, *model_classes]):
-        index |= {name: index.get(name, index.get(spellings[0], -1)) for name in spellings}
-    indices = [index[name] for name in model_classes]
+    """For each class of the model, its index in the data, or -1."""
+    indices = class_positions(model_classes, data_classes)
     if max(indices) < 0:
         raise UserError(
             f"The model's classes ({', '.join(model_classes)}) and the data's "

@@ -8,7 +8,7 @@ from typing import Any
 from detectron2.evaluation import inference_on_dataset
 
 from ..checkpoint import ModelInfo, load_detector, read_info, save_model
-from ..checkpoint.model_file import find_model
+from ..checkpoint.lookup import find_model
 from ..config import Family
 from ..data import Dataset, load_dataset
 from ..data.loaders import InferenceBatches

@@ -105,6 +105,7 @@ def export_model(
             "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
             "static shapes."
         )
+    info.cfg.TEST.HALF_PRECISION = False  # the export is compared with plain float32
     original = Predictor.from_model(network, info)
     spec, step = InputSpec.from_config(info.cfg), network.input_spec.step
     if (side := spec.max_size) != spec.side or side % step:

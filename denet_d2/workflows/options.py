@@ -28,6 +28,7 @@ class TrainingOptions:
     overrides: tuple[str, ...] = ()
     scale: float | None = None
     skip_broken: bool = False
+    cold: bool = False
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:
@@ -63,8 +64,9 @@ class TrainingOptions:
     def arguments(self) -> list[str]:
         """The options as the command line takes them."""
         given = {key: value for key, value in asdict(self).items() if value is not None}
-        del given["overrides"], given["skip_broken"]
-        return [*(f"--{k.replace('_', '-')}={v}" for k, v in given.items()), "--", *self.overrides]
+        del given["overrides"], given["skip_broken"], given["cold"]
+        words = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+        return [*words, *["--cold"] * self.cold, "--", *self.overrides]
 
     def continuing(self, saved: "TrainingOptions", folder: Path) -> "TrainingOptions":
         """The options `saved` in `folder`, with this length and these overrides if given."""

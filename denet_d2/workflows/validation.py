@@ -62,10 +62,8 @@ class KeepBestModel(HookBase):
 
     def _fit_into_time_limit(self) -> None:
         trainer, limit = self.trainer, self.trainer.time_limit
-        detector, batches = (
-            self._detector(trainer.model),
-            InferenceBatches(trainer.cfg, self.records),
-        )
+        detector = self._detector(trainer.model)
+        batches = InferenceBatches(trainer.cfg, self.records)
         batches.records = self.records[: batches.size]
         tiled = bool(trainer.cfg.INPUT.SCALE)
         # The first call of a batch size sets kernels up, and on a GPU records a graph.
@@ -89,7 +87,8 @@ class KeepBestModel(HookBase):
             limit.reserve = 1.3 * validation_seconds + min(10 * per_image, 4) + weights / 50e6 + 4
 
     def _detector(self, model: Any) -> Detector:
-        return with_tiles(fast_detector(model), self.trainer.cfg)
+        cfg = self.trainer.cfg
+        return with_tiles(fast_detector(model, cfg.TEST.HALF_PRECISION), cfg)
 
     def _score(self, model: Any) -> Scores:
         trainer = self.trainer

@@ -126,9 +126,7 @@ def test_fine_tuning_on_other_classes_without_a_validation_split(denet, run, sha
     status, _, messages = denet(
         "train", data, "--out", tmp_path / "out", "--model", run, "--epochs", 0.1
     )
-    assert (
-        status == 0 and "start afresh" in messages and "2 images of train are held out" in messages
-    )
+    assert status == 0 and "2 images of train are held out" in messages
     info = read_info(tmp_path / "out")
     assert (info.classes, info.cfg.INPUT.MIN_SIZE_TEST) == (["box", "disc", "triangle"], 96)
     assert sorted(data.rglob("*")) == files

@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from small import SLIM, assert_same_detections, lively_model, sample, small_config
 
 from denet_d2.data.labels import to_proposals
 from denet_d2.engine.compilation import should_compile, static_parts
-from denet_d2.inference import winograd
 from denet_d2.inference.cuda_graphs import CudaGraphs
-from denet_d2.inference.detectors import GraphDetector, accelerate, fast_detector, to_half
+from denet_d2.inference.detectors import (
+    Bfloat16Detector,
+    GraphDetector,
+    accelerate,
+    fast_detector,
+    to_half,
+)
 from denet_d2.inference.folding import fold
-from denet_d2.inference.fusion import CudnnConv, OnednnConv, fuse
+from denet_d2.inference.fusion import fuse
 from denet_d2.modeling.build import build_detector
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -56,11 +59,13 @@ def assert_near(actual, expected, share):
         assert (ours - theirs).abs().max() <= share * theirs.abs().max()
 
 
-@pytest.mark.parametrize("config", [*MODELS, ("faster_rcnn_r18",)], ids=lambda config: config[0])
+@pytest.mark.parametrize(
+    "config", [*MODELS, ("faster_rcnn_r18",), ("denet_nano",)], ids=lambda config: config[0]
+)
 @torch.no_grad()
 def test_the_fast_detector_finds_what_the_plain_model_does(config):
     model = lively_model(small_config(*config))
-    detector = fast_detector(model)
+    detector = fast_detector(model, half_precision=False)
     for batch in (batch_of(1), batch_of(3), [sample(96, 128)]):
         for fast, plain in zip(detector(batch), model(batch), strict=True):
             assert_same_detections(fast["instances"][:20], plain["instances"][:20], 0.02)
@@ -84,7 +89,7 @@ def test_cudnns_layers_in_half_precision_when_emulated(config, monkeypatch):
 
     emulate("cudnn_convolution_relu"), emulate("cudnn_convolution_add_relu")
     model = lively_model(small_config(*config))
-    fast = fuse(fold(model), CudnnConv)
+    fast = fuse(fold(model))
     to_half(fast, torch.float16)
     assert_near(dense_outputs(fast, batch_of(2)), dense_outputs(model, batch_of(2)), 0.01)
     assert fast(batch_of(1))[0]["instances"].pred_boxes.tensor.dtype == torch.float32
@@ -244,21 +249,21 @@ def test_the_fast_detector_serves_hybrids_however_much_they_find(name, threshold
     model = lively_model(small_config(name, *SLIM, *few))
     rows = np.array([[4.0, 4, 30, 40, 0], [10, 20, 38, 60, 0]])[: 2 * (threshold == "0")]
     batch = [x | {"proposals": to_proposals(rows, x["image"])} for x in batch_of(1)]
-    fast, plain = (run(batch)[0]["instances"] for run in (fast_detector(model), model))
+    fast, plain = (run(batch)[0]["instances"] for run in (fast_detector(model, False), model))
     assert len(fast) == len(plain) == 3 * (threshold == "0")
     assert set(fast.get_fields()) == set(plain.get_fields())
     torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)
 
 
-@given(st.integers(1, 3), st.integers(13, 16), st.integers(20, 23), st.booleans())
-@settings(max_examples=20)
+@pytest.mark.parametrize("name", ["denet18_plus_fine", "denet_nano", "faster_rcnn_r18"])
 @torch.no_grad()
-def test_winograds_convolution_is_the_plain_one(batch, height, width, has_residual):
-    torch.manual_seed(0)
-    conv, x = torch.nn.Conv2d(128, 24, 3, padding=1), torch.randn(batch, 128, height, width)
-    residual = torch.randn(batch, 24, height, width) if has_residual else None
-    expected = F.relu(conv(x) + (residual if has_residual else 0))
-    assert winograd.pays(x.shape)
-    torch.testing.assert_close(
-        OnednnConv(conv, relu=True)(x, residual), expected, atol=2e-5, rtol=0
-    )
+def test_bfloat16_is_near_float32_and_does_not_depend_on_the_batch(name):
+    model = lively_model(small_config(name, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0"))
+    detector, batch = Bfloat16Detector(fold(model)), batch_of(3)
+    together, (alone,) = detector(batch), detector(batch[1:2])
+    assert alone["instances"].pred_boxes.tensor.dtype == torch.float32
+    assert_same_detections(together[1]["instances"], alone["instances"], 0)
+    plain = model(batch[1:2])[0]["instances"]
+    torch.testing.assert_close(alone["instances"].scores[:5], plain.scores[:5], atol=0, rtol=0.1)
+    if name.startswith("denet"):
+        assert_near(dense_outputs(detector.model, batch), dense_outputs(model, batch), 0.05)

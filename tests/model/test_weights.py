@@ -10,9 +10,10 @@ import torch
 import torchvision
 from detectron2.checkpoint import DetectionCheckpointer
 from safetensors.torch import load_file, save_file
-from small import SLIM, lively_model, small_config
+from small import SLIM, lively_model, sample, small_config
 
 from denet_d2.checkpoint import ModelInfo, load_weights, read_info, save_model
+from denet_d2.checkpoint.class_layers import CLASS_LAYERS
 from denet_d2.checkpoint.model_file import describe, read_description
 from denet_d2.checkpoint.pretrained import download, hub_name
 from denet_d2.checkpoint.reading import read_weights
@@ -156,28 +157,53 @@ def test_a_model_file_rebuilds_the_model_and_holds_no_paths(saved):
     torch.testing.assert_close(rebuilt.state_dict(), model.state_dict(), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("classes", [["c", "b", "a"], ["x"]])
-def test_other_classes_restart_only_the_class_layers(saved, classes, caplog):
-    cfg, model, path = saved
+def of_class(model, index):
+    (found,) = (output["instances"] for output in model.eval()([sample(64, 64)]))
+    return found[found.pred_classes == index]
+
+
+@pytest.mark.parametrize("classes", [["c", "B", "a"], ["x", "c", "a", "b"], ["c"]], ids="".join)
+@pytest.mark.parametrize(
+    "name",
+    ["denet34_skip", "denet18_plus_fine", "faster_rcnn_r18", "retinanet_r18", "denet18_mask"],
+)
+@torch.no_grad()
+def test_classes_carry_over_by_name(name, classes, tmp_path):
+    uncut = "TEST.DETECTIONS_PER_IMAGE", "30", "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0"
+    uncut += "MODEL.RETINANET.SCORE_THRESH_TEST", "0"
+    cfg = small_config(name, *SLIM, *uncut)
+    model = lively_model(cfg)
+    save_model(path := tmp_path / "model.safetensors", model, ModelInfo(cfg, CLASSES))
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = cfg.MODEL.RETINANET.NUM_CLASSES = len(classes)
     tuned = build_detector(cfg)
     with pytest.raises(UserError, match="other classes"):
         load_weights(tuned, str(path), classes)
     load_weights(tuned, str(path), classes, for_training=True)
-    old = model.state_dict()
-    fresh = {
-        n.replace(".levels.0", "").split(".")[-2]
-        for n, tensor in tuned.state_dict().items()
-        if not tensor.equal(old[n])
-    }
-    layers = [
-        {"class_logits"},
-        {"class_logits", "class_map"},
-        {"cls_score", "bbox_pred"},
-        {"cls_score"},
-    ]
-    assert fresh in layers
-    assert "class layers start afresh" in caplog.text
+    old, new = model.state_dict(), tuned.state_dict()
+    assert all(new[key].equal(old[key]) for key in new if not CLASS_LAYERS.search(key))
+
+    # A class's logit is raised until it alone is found, through each model's own layout.
+    for one, index, count in [(model, 2, 3), (tuned, classes.index("c"), len(classes))]:
+        for key, bias in one.state_dict().items():
+            if key.endswith(("class_logits.bias", "cls_score.bias")):
+                step = count if name.startswith("retinanet") else len(bias)
+                bias[index::step] += 9
+    expected, actual = of_class(model, 2)[:5], of_class(tuned, classes.index("c"))[:5]
+    assert len(expected)
+    torch.testing.assert_close(actual.scores, expected.scores, atol=2e-3, rtol=0)
+    if not name.startswith(("denet34", "faster")) or len(classes) == 3:  # a softmax may reorder
+        torch.testing.assert_close(actual.pred_boxes.tensor, expected.pred_boxes.tensor)
+    if expected.has("pred_masks"):
+        assert actual.pred_masks.equal(expected.pred_masks)
+
+
+def test_weights_that_name_no_classes_get_new_class_layers(tmp_path, caplog):
+    model = lively_model(cfg := small_config("denet18_plus", *SLIM))
+    torch.save(model.state_dict(), path := tmp_path / "model.pth")
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = 1
+    load_weights(tuned := build_detector(cfg), str(path), ["x"], for_training=True)
+    assert not tuned.roi_heads.predictor.class_logits.weight.any()
+    assert "start afresh" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", ["pth", "safetensors"])

@@ -19,7 +19,8 @@ NARROW = [
     *("MODEL.RESNETS.RES2_OUT_CHANNELS", "64", "MODEL.DENET.HEAD.FC_DIMS", "(32,16)"),
     *("MODEL.DENET.HEAD.FEATURES", "8", "MODEL.DENET.HEAD.ROIS_PER_IMAGE", "32"),
     *("MODEL.ROI_HEADS.NUM_CLASSES", "3", "MODEL.RETINANET.NUM_CLASSES", "3"),
-    *("SOLVER.AMP.ENABLED", "False", "DATALOADER.NUM_WORKERS", "0"),
+    *("SOLVER.AMP.ENABLED", "False", "TEST.HALF_PRECISION", "False"),
+    *("DATALOADER.NUM_WORKERS", "0"),
 ]
 # Any model in a fraction of a megabyte: a ResNet-50 may have any width.
 SLIM = [

@@ -27,6 +27,14 @@ def same_classes(names: Iterable[str]) -> list[list[str]]:
     return result
 
 
+def class_positions(names: list[str], among: list[str]) -> list[int]:
+    """For each name, the index of its class in `among`, or -1. Spelling decides only a tie."""
+    index = {name: position for position, name in enumerate(among)}
+    for spellings in same_classes([*among, *names]):
+        index |= {name: index.get(name, index.get(spellings[0], -1)) for name in spellings}
+    return [index[name] for name in names]
+
+
 def _plain(name: str) -> str:
     # In a set of characters, a full-width comma or a superscript 2 is a class of its own.
     name = unicodedata.normalize("NFKC" if len(name) > 1 else "NFC", name)

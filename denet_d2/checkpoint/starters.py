@@ -1,0 +1,56 @@
+"""The detectors that come with the package. Their files lack the backbone if that was frozen."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import UserError
+from ..files import cache_folder, sha256
+from .model_file import read_description, read_tensors, write_model_file
+from .pretrained import download, in_detectron2_names
+
+FOLDER = Path(__file__).parents[1] / "starters"
+# Each one's model.
+STARTERS = {
+    "starter": "denet_vit",
+    "starter_nano": "denet_nano",
+    "starter_r18": "denet18_plus",
+    "starter_r18_fine": "denet18_plus_fine",
+}
+
+
+def is_starter(name: str | Path) -> bool:
+    """A user's own file, or folder of a run, keeps such a name."""
+    return str(name) in STARTERS and not (Path(name).is_file() or any(Path(name).glob("model*")))
+
+
+def starter_description(name: str) -> dict[str, Any]:
+    """As `read_description` gives it. It needs no download."""
+    return read_description(FOLDER / f"{name}.safetensors") or {}
+
+
+def starter_file(name: str) -> Path:
+    """A whole model file. The first call joins the shipped tensors and the backbone in a cache."""
+    shipped, description = FOLDER / f"{name}.safetensors", starter_description(name)
+    if not (frozen := description.pop("frozen", None)):
+        return shipped
+    whole = cache_folder() / "starters" / f"{name}-{description['crc32']:08x}.safetensors"
+    if not whole.is_file():
+        tensors = frozen_tensors(frozen) | read_tensors(shipped)["model"]
+        whole.parent.mkdir(parents=True, exist_ok=True)
+        write_model_file(whole, tensors, description)
+    return whole
+
+
+def frozen_tensors(frozen: dict[str, str]) -> dict[str, Tensor]:
+    """Those of the hub's "repository", whose file has the hash "sha256", under the "prefix"."""
+    path = download(frozen["repository"])
+    if sha256(path) != frozen["sha256"]:
+        raise UserError(
+            f"{path} is not the {frozen['repository']} that the detector was trained on: its "
+            f"SHA-256 must be {frozen['sha256']}. Delete it, and download it again."
+        )
+    tensors = read_tensors(path)["model"]
+    tensors = in_detectron2_names(tensors) if "layer1.0.conv1.weight" in tensors else tensors
+    return {frozen["prefix"] + name: tensor for name, tensor in tensors.items()}

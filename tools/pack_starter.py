@@ -1,0 +1,36 @@
+"""Turn the run of a config in configs/starters/ into the file that the package ships."""
+
+import argparse
+from pathlib import Path
+
+from denet_d2.checkpoint import load_detector, read_info
+from denet_d2.checkpoint.model_file import describe, write_model_file
+from denet_d2.checkpoint.pretrained import HUB_PREFIX, download
+from denet_d2.checkpoint.starters import FOLDER, STARTERS
+from denet_d2.config import load_config
+from denet_d2.files import sha256
+from denet_d2.modeling.backbone import find_pretrained
+
+
+def pack(name: str, run: Path) -> None:
+    info = read_info(run)
+    model, description = load_detector(info).cpu(), describe(info)
+    # Batch norm's variances can leave half precision's range, and take little room.
+    tensors = {
+        key: (tensor.half() if tensor.dim() > 1 else tensor).contiguous()
+        for key, tensor in model.state_dict().items()
+    }
+    prefix, backbone = find_pretrained(model)
+    if backbone is not None and not any(weights.requires_grad for weights in backbone.parameters()):
+        tensors = {key: tensor for key, tensor in tensors.items() if not key.startswith(prefix)}
+        repository = load_config(f"starters/{name}.yaml").MODEL.WEIGHTS.removeprefix(HUB_PREFIX)
+        origin = {"repository": repository, "sha256": sha256(download(repository))}
+        description["frozen"] = origin | {"prefix": prefix}
+    write_model_file(FOLDER / f"{name}.safetensors", tensors, description)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=STARTERS)
+    parser.add_argument("run", type=Path, help="the OUTPUT_DIR of train_net.py")
+    pack(**vars(parser.parse_args()))
