@@ -6,7 +6,7 @@ from pathlib import Path
 from denet_d2.checkpoint import load_detector, read_info
 from denet_d2.checkpoint.model_file import describe, write_model_file
 from denet_d2.checkpoint.pretrained import HUB_PREFIX, download
-from denet_d2.checkpoint.starters import FOLDER, STARTERS
+from denet_d2.checkpoint.starters import STARTERS, shipped_file
 from denet_d2.config import load_config
 from denet_d2.files import sha256
 from denet_d2.modeling.backbone import find_pretrained
@@ -26,7 +26,7 @@ def pack(name: str, run: Path) -> None:
         repository = load_config(f"starters/{name}.yaml").MODEL.WEIGHTS.removeprefix(HUB_PREFIX)
         origin = {"repository": repository, "sha256": sha256(download(repository))}
         description["frozen"] = origin | {"prefix": prefix}
-    write_model_file(FOLDER / f"{name}.safetensors", tensors, description)
+    write_model_file(shipped_file(name), tensors, description)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
 _BASE_: [../denet_vit_voc.yaml, ../base/starter.yaml]
 SOLVER:
-  EPOCHS: 40.0
+  EPOCHS: 3.0
 OUTPUT_DIR: output/starter

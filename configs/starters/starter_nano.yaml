@@ -1,14 +1,7 @@
 _BASE_: [../denet_nano_voc.yaml, ../base/starter.yaml]
-INPUT:
-  MIN_SIZE_TRAIN: (416,)
-  MAX_SIZE_TRAIN: 416
-  MIN_SIZE_TEST: 416
-  MAX_SIZE_TEST: 416
-  AUGMENT:
-    COLOR: 0.4
-    MOSAIC: 0.15
+MODEL:
+  BACKBONE:
+    FREEZE_AT: 4
 SOLVER:
-  IMS_PER_BATCH: 64
-  IMS_PER_PASS: 64
-  EPOCHS: 150.0
+  EPOCHS: 6.0
 OUTPUT_DIR: output/starter_nano

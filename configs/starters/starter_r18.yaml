@@ -1,12 +1,7 @@
-_BASE_: [../denet18_plus_voc.yaml, ../base/starter.yaml]
+_BASE_: [../denet18_plus_fine_voc.yaml, ../base/starter.yaml]
 MODEL:
   BACKBONE:
     FREEZE_AT: 5
-INPUT:
-  MIN_SIZE_TRAIN: (416,)
-  MAX_SIZE_TRAIN: 416
-  MIN_SIZE_TEST: 416
-  MAX_SIZE_TEST: 416
 SOLVER:
-  EPOCHS: 30.0
+  EPOCHS: 2.0
 OUTPUT_DIR: output/starter_r18

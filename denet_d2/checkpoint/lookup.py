@@ -10,7 +10,7 @@ from .starters import is_starter, starter_file
 def find_model(path: str | Path) -> Path:
     """The model file itself, given it, the folder of a run, or a shipped detector's name."""
     if is_starter(path):
-        return starter_file(str(path))
+        return starter_file(path)
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise UserError(f"There is no model file at {file}.")

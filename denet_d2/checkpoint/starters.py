@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..files import cache_folder, sha256
-from .model_file import read_description, read_tensors, write_model_file
+from .model_file import MODEL_FILE, read_description, read_tensors, write_model_file
 from .pretrained import download, in_detectron2_names
 
 FOLDER = Path(__file__).parents[1] / "starters"
@@ -15,24 +15,29 @@ FOLDER = Path(__file__).parents[1] / "starters"
 STARTERS = {
     "starter": "denet_vit",
     "starter_nano": "denet_nano",
-    "starter_r18": "denet18_plus",
-    "starter_r18_fine": "denet18_plus_fine",
+    "starter_r18": "denet18_plus_fine",
 }
 
 
-def is_starter(name: str | Path) -> bool:
-    """A user's own file, or folder of a run, keeps such a name."""
-    return str(name) in STARTERS and not (Path(name).is_file() or any(Path(name).glob("model*")))
+def shipped_file(name: str) -> Path:
+    return FOLDER / f"{name}.safetensors"
 
 
-def starter_description(name: str) -> dict[str, Any]:
+def is_starter(source: str | Path) -> bool:
+    """Whether it is one's name or file. A user's own file or run keeps such a name."""
+    path = Path(source)
+    is_taken = path.is_file() or (path / MODEL_FILE).is_file()
+    return path == shipped_file(path.stem) or (str(source) in STARTERS and not is_taken)
+
+
+def starter_description(source: str | Path) -> dict[str, Any]:
     """As `read_description` gives it. It needs no download."""
-    return read_description(FOLDER / f"{name}.safetensors") or {}
+    return read_description(shipped_file(Path(source).stem)) or {}
 
 
-def starter_file(name: str) -> Path:
+def starter_file(source: str | Path) -> Path:
     """A whole model file. The first call joins the shipped tensors and the backbone in a cache."""
-    shipped, description = FOLDER / f"{name}.safetensors", starter_description(name)
+    shipped, description = shipped_file(name := Path(source).stem), starter_description(source)
     if not (frozen := description.pop("frozen", None)):
         return shipped
     whole = cache_folder() / "starters" / f"{name}-{description['crc32']:08x}.safetensors"

@@ -1,10 +1,13 @@
 """Hooks for `Trainer`. Its runs may end by the clock, which Detectron2's hooks cannot follow."""
 
 import logging
+import os
 import signal
 import threading
 import time
 
+import psutil
+import torch
 from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
@@ -15,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 # The most work that a crash can lose, however slow the steps are.
 CHECKPOINT_SECONDS = 600
+LOAD_SECONDS = 2
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -55,6 +59,29 @@ class StopOnSignal(HookBase):
             self.trainer.save_checkpoint()
             logger.warning(f"Saved step {self.trainer.steps_done}. Continue with --resume.")
             raise SystemExit(128 + number)
+
+
+class ShareCores(HookBase):
+    """Leaves the cores that other programs keep busy. Each layer waits for its slowest thread."""
+
+    def before_train(self) -> None:
+        self._most, self._last = torch.get_num_threads(), self._clocks()
+        self.trainer.cleanup.callback(torch.set_num_threads, self._most)
+
+    def _clocks(self) -> tuple[float, float]:
+        """The time, and the seconds of our cores that were idle or ours."""
+        cores = psutil.cpu_times(percpu=True)
+        ours = [cores[core] for core in os.sched_getaffinity(0) if core < len(cores)]
+        # What a virtual machine's host takes, it would take from fewer threads too.
+        return time.monotonic(), time.process_time() + sum(
+            c.idle + c.iowait + c.steal for c in ours
+        )
+
+    def after_step(self) -> None:
+        if time.monotonic() - self._last[0] >= LOAD_SECONDS:
+            before, self._last = self._last, self._clocks()
+            free = (self._last[1] - before[1]) / (self._last[0] - before[0])
+            torch.set_num_threads(min(max(int(free + 0.4), 1), self._most))
 
 
 class Evaluate(HookBase):

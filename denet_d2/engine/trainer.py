@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import sys
 from collections import OrderedDict
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,7 +40,7 @@ from ..inference.tiles import with_tiles
 from ..modeling.build import build_detector
 from ..processes import in_first_process
 from .data_settings import fit_to_data
-from .hooks import Evaluate, SaveCheckpoints, StopOnSignal, WriteMetrics
+from .hooks import Evaluate, SaveCheckpoints, ShareCores, StopOnSignal, WriteMetrics
 from .loop import TrainingLoop
 from .optimizer import build_optimizer
 from .replicas import check_norms
@@ -122,7 +123,11 @@ class Trainer(TrainingLoop, DefaultTrainer):
         return build_evaluator(cfg, dataset_name)
 
     def build_hooks(self) -> list[HookBase]:
-        return [StopOnSignal(), SaveCheckpoints(), Evaluate(), WriteMetrics()]
+        # The number of threads changes the rounding, which a seeded run of fixed length must not.
+        repeats = self.cfg.SEED >= 0 and not self.time_limit
+        shares = self.model.device.type == "cpu" and sys.platform == "linux" and not repeats
+        sharing = [ShareCores()] if shares else []
+        return [StopOnSignal(), SaveCheckpoints(), Evaluate(), WriteMetrics(), *sharing]
 
     @classmethod
     def test(cls, cfg: CfgNode, model: Any, evaluators: Any = None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from detectron2.utils import comm
 
 from ..checkpoint import read_info
 from ..checkpoint.model_file import is_safetensors, read_description
+from ..checkpoint.starters import is_starter
 from ..config import (
     class_count_node,
     default_config,
@@ -29,6 +30,7 @@ from ..data.mirroring import one_sided_classes
 from ..data.object_sizes import choose_scale, densest_input
 from ..errors import UserError
 from .options import SIZES, TrainingOptions
+from .start import warm_weights
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,8 @@ def _is_config_file(model: str) -> bool:
 
 
 def is_model_file(model: str) -> bool:
-    return model not in named_configs() and not _is_config_file(model) and Path(model).exists()
+    is_config = model in named_configs() or _is_config_file(model)
+    return not is_config and (is_starter(model) or Path(model).exists())
 
 
 def base_config(model: str) -> CfgNode:
@@ -79,7 +82,9 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     """Choose the model, the scale and the input size, which a resumed run must keep."""
     given = options.settings()
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
-    is_ours = Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
+    is_ours = is_starter(weights) or (
+        Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
+    )
     model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
     scale = _choose_scale(options, model, training)
     options = replace(options, model=model, scale=scale)
@@ -182,6 +187,9 @@ def plan(
                 f"{name} takes the place of {options.model}: at stride 4, it finds small objects."
             )
         cfg = base_config(name)
+        if weights := warm_weights(name, options):
+            cfg.MODEL.WEIGHTS = weights
+            logger.info(f"Training starts from {Path(weights).stem}. For ImageNet, add --cold.")
         # Testing follows the size of training, however that is given.
         sized = "INPUT.MIN_SIZE_TRAIN" in overrides
         set_input_size(cfg, max(options.settings().INPUT.MIN_SIZE_TRAIN) if sized else options.size)

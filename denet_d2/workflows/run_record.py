@@ -14,8 +14,10 @@ from ..data.labels import Record
 from ..data.splits import training_and_validation
 from ..errors import UserError
 from ..files import write_atomically
+from ..processes import in_first_process
 from .options import TrainingOptions
 from .plan import base_config, complete_options, pick_config
+from .start import choose_backbone, keep_validation_unseen
 
 RUN_FILE = "denet_run.json"
 Splits = tuple[list[Record], list[Record]]
@@ -44,8 +46,11 @@ class RunRecord:
             weights = base_config(options.model).MODEL.WEIGHTS
         inherited = training_images_of(weights)
         training, validation = cls(options, "", inherited).splits(dataset)
-        options = complete_options(options, training)
-        cfg = base_config(pick_config(options, training))
+        asked, options = options, complete_options(options, training)
+        if not asked.model:
+            options = in_first_process(lambda: choose_backbone(options, training))
+        cfg = base_config(model := pick_config(options, training))
+        options = keep_validation_unseen(options, model, validation)
         cfg.MODEL.DEVICE = ""
         files = fingerprints([{"file_name": weights}]) if Path(weights).is_file() else []
         sources = data_digest(training + validation), dataset.classes, cfg.dump(), files

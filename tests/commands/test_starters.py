@@ -1,0 +1,138 @@
+"""The shipped detectors, and how `denet train` starts from them. These download two backbones."""
+
+import json
+import logging
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from small import SLIM
+
+import denet_d2
+from denet_d2.checkpoint import read_info
+from denet_d2.checkpoint.model_file import read_description
+from denet_d2.checkpoint.pretrained import download
+from denet_d2.checkpoint.starters import STARTERS, shipped_file, starter_description, starter_file
+from denet_d2.data import load_dataset
+from denet_d2.errors import UserError
+from denet_d2.workflows import start
+from denet_d2.workflows.backbone_probe import neighbour_accuracy
+from denet_d2.workflows.options import TrainingOptions
+from denet_d2.workflows.plan import complete_options, plan
+
+RESNET = "timm/resnet18.tv_in1k"
+
+
+def test_the_files_are_small_and_hold_no_frozen_tensor():
+    assert sum(shipped_file(name).stat().st_size for name in STARTERS) <= 25e6
+    for name in STARTERS:
+        description, tensors = starter_description(name), load_file(shipped_file(name))
+        assert (len(description["classes"]), len(description["trained_on"])) == (20, 5011)
+        assert {tensor.dtype for tensor in tensors.values() if tensor.dim() > 1} == {torch.half}
+        if frozen := description.get("frozen"):
+            assert not any(key.startswith(frozen["prefix"]) for key in tensors)
+
+
+@pytest.mark.parametrize("name", STARTERS)
+def test_each_finds_the_train_in_a_test_photo(denet, real_data, name):
+    dataset = load_dataset(real_data / "VOC2007")
+    train = dataset.classes.index("train")
+    record = next(
+        record
+        for record in dataset.splits["test"]
+        if [one["category_id"] for one in record["annotations"]] == [train]
+    )
+    status, output, _ = denet("predict", name, record["file_name"], "--json", "--threshold", 0)
+    assert status == 0 and json.loads(output)["labels"][0] == "train"
+
+
+def test_a_local_backbone_serves_offline_and_is_checked(tmp_path, monkeypatch):
+    tensors, local = download(RESNET).read_bytes(), tmp_path / "resnet18.tv_in1k.safetensors"
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    with pytest.raises(UserError, match="DENET_BACKBONES"):
+        starter_file("starter_r18")
+    monkeypatch.setenv("DENET_BACKBONES", str(tmp_path))
+    save_file({"conv1.weight": torch.ones(1)}, local)
+    with pytest.raises(UserError, match="SHA-256"):
+        starter_file("starter_r18")
+    local.write_bytes(tensors)
+    whole = load_file(starter_file("starter_r18"))
+    assert whole["backbone.bottom_up.stem.conv1.weight"].equal(load_file(local)["conv1.weight"])
+
+
+def test_a_users_run_keeps_its_name(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "starter_nano").mkdir()
+    assert len(read_info("starter_nano").classes) == 20
+    (tmp_path / "starter_nano/model.safetensors").symlink_to(run / "model.safetensors")
+    assert len(read_info("starter_nano").classes) == 3
+
+
+def test_a_warm_run_writes_a_whole_model_that_remembers_the_starters_images(shapes, tmp_path):
+    frozen = {"SOLVER.BASE_LR": 0, "MODEL.BACKBONE.FREEZE_AT": 5}
+    model = denet_d2.train(
+        shapes, tmp_path, model="denet18_plus_fine", size=96, epochs=0.1, settings=frozen
+    ).model_file
+    tensors, first = load_file(model), load_file(starter_file("starter_r18"))
+    for key in ("backbone.stages.0.conv.weight", "backbone.bottom_up.res5.1.conv2.weight"):
+        assert tensors[key].equal(first[key].float())
+    description = read_description(model)
+    assert "frozen" not in description and len(description["trained_on"]) == 5011 + 24
+
+
+@pytest.mark.parametrize(
+    ("given", "weights"),
+    [
+        ({}, "starter_nano"),
+        ({"overrides": ("SOLVER.BASE_LR", "0.1", "MODEL.DEVICE", "cpu")}, "starter_nano"),
+        ({"cold": True}, "hf://"),
+        ({"overrides": ("MODEL.DENET.HEAD.FC_DIMS", "(8,)")}, "hf://"),
+        ({"overrides": ("MODEL.WEIGHTS", "mine.pth")}, "mine.pth"),
+    ],
+)
+def test_the_start_is_warm_unless_the_user_says_otherwise(shapes, tmp_path, given, weights):
+    dataset = load_dataset(shapes)
+    options = complete_options(TrainingOptions("denet_nano", **given), dataset.splits["train"])
+    cfg = plan(options, dataset.splits["train"], dataset.classes, tmp_path)
+    assert weights in cfg.MODEL.WEIGHTS
+
+
+def test_the_start_is_cold_if_it_knows_a_validation_image(real_data):
+    splits, options = load_dataset(real_data / "VOC2007").splits, TrainingOptions("denet_nano")
+    unseen, seen = splits["test"][:5], splits["trainval"][:1]
+    assert not start.keep_validation_unseen(options, "denet_nano", unseen).cold
+    assert start.keep_validation_unseen(options, "denet_nano", unseen + seen).cold
+
+
+@pytest.mark.parametrize(
+    ("resnet", "vit", "given", "model"),
+    [
+        (0.4, 0.7, {}, "denet_vit"),
+        (0.6, 0.7, {}, "denet18_plus"),
+        (0.95, None, {}, "denet18_plus"),
+        (0.4, UserError("No network."), {}, "denet18_plus"),
+        (None, None, {"scale": 1}, "denet18_plus"),
+        (None, None, {"overrides": tuple(SLIM)}, "denet18_plus"),
+    ],
+)
+def test_the_transformer_needs_a_clear_gain(shapes, monkeypatch, caplog, resnet, vit, given, model):
+    def probe(name, crops):
+        assert crops.pixels.shape[1:] == (3, 96, 96) and {*crops.classes.tolist()} == {0, 1, 2}
+        if isinstance(result := vit if name == "starter" else resnet, UserError):
+            raise result
+        return result
+
+    monkeypatch.setattr(start, "probe", probe)
+    options = TrainingOptions("denet18_plus", 320, **given)
+    with caplog.at_level(logging.INFO, "denet_d2"):
+        chosen = start.choose_backbone(options, load_dataset(shapes).splits["train"])
+    assert chosen.model == model
+    assert bool(caplog.text) == (resnet is not None)
+
+
+def test_neighbours_count_only_in_other_images():
+    features = torch.tensor([[1.0, 0], [1, 0], [0.9, 0.1], [0, 1], [0.8, 0.3], [-1, -1]])
+    classes, images = torch.tensor([0, 0, 0, 1, 1, 2]), torch.tensor([0, 0, 1, 2, 3, 4])
+    # Class 0 is always right, class 1 once in two, and class 2 is in one image.
+    assert neighbour_accuracy(features, classes, images) == pytest.approx(0.75)
