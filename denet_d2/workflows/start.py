@@ -3,21 +3,24 @@
 import logging
 import re
 from dataclasses import replace
+from statistics import fmean
 
 from ..checkpoint.reading import training_images_of
-from ..checkpoint.starters import STARTERS, shipped_file
+from ..checkpoint.starters import STARTERS, shipped_file, starter_file
 from ..data.fingerprints import were_trained_on
-from ..data.images import dataset_value_range
 from ..data.labels import Record
-from ..errors import UserError
-from ..inputs import InputSpec
-from .backbone_probe import cut_objects, probe
+from ..data.splits import fixed_order
+from ..errors import UserError, unwrap
+from ..evaluation.matching import MATCH_IOU, match, scored_objects
+from ..inference import Predictor
 from .options import TrainingOptions
+from .surroundings import quiet_libraries
 
 logger = logging.getLogger(__name__)
 
-# The transformer is three times as slow, so it must name this much more of the crops rightly.
-CLEAR_GAIN = 0.15
+SAMPLED_IMAGES = 32
+# From this share of familiar objects on, the images are taken for everyday photos.
+FAMILIAR = 0.25
 # The settings under which a shipped detector's weights may not fit. The stride picks a config.
 _OWN_MODEL = re.compile(
     r"MODEL\.(?!DEVICE|BACKBONE\.FREEZE_AT|DENET\.(STRIDE|SEARCH)|.*(THRESH|LOSS_WEIGHT))"
@@ -29,29 +32,32 @@ def _has_own_model(options: TrainingOptions) -> bool:
     return any(map(_OWN_MODEL.match, options.overrides[::2]))
 
 
+@quiet_libraries("denet_d2.inference")
+def familiar_share(records: list[Record]) -> float:
+    """The share of an image's objects that starter_nano finds, under whatever name, on average."""
+    sample = [record for record in fixed_order(records) if scored_objects(record)][:SAMPLED_IMAGES]
+    predictor = Predictor(shipped_file("starter_nano"), "cpu", half_precision=False)
+    found = map(unwrap, predictor.stream([record["file_name"] for record in sample]))
+    return fmean((m.overlaps >= MATCH_IOU).any(0).mean() for m in map(match, sample, found))
+
+
 def choose_backbone(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
-    """Complete options, with denet_vit in place of the default model if that is clearly better."""
-    given, keys = options.settings(), options.overrides[::2]
+    """Complete options, with denet_vit in place of the default model on everyday photos."""
     # Attention takes the square of a tile's area.
-    if options.scale or _has_own_model(options) or "MODEL.DENET.STRIDE" in keys:
+    if options.scale or _has_own_model(options) or "MODEL.DENET.STRIDE" in options.overrides:
         return options
-    assert options.size
-    value_range = given.INPUT.VALUE_RANGE or dataset_value_range(training)
-    crops = cut_objects(training, InputSpec(options.size, options.size, value_range=value_range))
-    resnet = probe("starter_r18", crops)
-    finding = f"A ResNet's features name {resnet:.0%} of {len(crops.classes)} objects"
-    if resnet + CLEAR_GAIN > 1:
-        logger.info(f"{finding}, so no slower backbone is needed.")
+    share = familiar_share(training)
+    finding = f"starter_nano finds {share:.0%} of the objects"
+    if share < FAMILIAR:
+        logger.info(f"{finding}: these are no everyday photos, so the faster ResNet is taken.")
         return options
     try:
-        vit = probe("starter", crops)
+        starter_file("starter")
     except UserError as error:
-        logger.warning(f"denet_vit is not tried. {error}")
+        logger.warning(f"denet_vit would suit these images, but is left out. {error}")
         return options
-    is_clear = vit >= resnet + CLEAR_GAIN
-    verdict = "denet_vit is worth its time" if is_clear else "the faster ResNet stays"
-    logger.info(f"{finding}, and DINOv2's {vit:.0%}, so {verdict}.")
-    return replace(options, model="denet_vit") if is_clear else options
+    logger.info(f"{finding}: on such everyday photos, the slower denet_vit is far more accurate.")
+    return replace(options, model="denet_vit")
 
 
 def warm_weights(model: str, options: TrainingOptions) -> str | None:

@@ -1,7 +1,6 @@
 """The shipped detectors, and how `denet train` starts from them. These download two backbones."""
 
 import json
-import logging
 
 import pytest
 import torch
@@ -16,7 +15,6 @@ from denet_d2.checkpoint.starters import STARTERS, shipped_file, starter_descrip
 from denet_d2.data import load_dataset
 from denet_d2.errors import UserError
 from denet_d2.workflows import start
-from denet_d2.workflows.backbone_probe import neighbour_accuracy
 from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.plan import complete_options, plan
 
@@ -106,33 +104,23 @@ def test_the_start_is_cold_if_it_knows_a_validation_image(real_data):
 
 
 @pytest.mark.parametrize(
-    ("resnet", "vit", "given", "model"),
+    ("data", "given", "model"),
     [
-        (0.4, 0.7, {}, "denet_vit"),
-        (0.6, 0.7, {}, "denet18_plus"),
-        (0.95, None, {}, "denet18_plus"),
-        (0.4, UserError("No network."), {}, "denet18_plus"),
-        (None, None, {"scale": 1}, "denet18_plus"),
-        (None, None, {"overrides": tuple(SLIM)}, "denet18_plus"),
+        ("coco", {}, "denet_vit"),
+        ("bccd", {}, "denet18_plus"),
+        ("coco", {"scale": 1}, "denet18_plus"),
+        ("coco", {"overrides": tuple(SLIM)}, "denet18_plus"),
     ],
 )
-def test_the_transformer_needs_a_clear_gain(shapes, monkeypatch, caplog, resnet, vit, given, model):
-    def probe(name, crops):
-        assert crops.pixels.shape[1:] == (3, 96, 96) and {*crops.classes.tolist()} == {0, 1, 2}
-        if isinstance(result := vit if name == "starter" else resnet, UserError):
-            raise result
-        return result
-
-    monkeypatch.setattr(start, "probe", probe)
+def test_everyday_photos_get_the_transformer(real_data, data, given, model):
+    training = load_dataset(real_data / data).splits["train"]
     options = TrainingOptions("denet18_plus", 320, **given)
-    with caplog.at_level(logging.INFO, "denet_d2"):
-        chosen = start.choose_backbone(options, load_dataset(shapes).splits["train"])
-    assert chosen.model == model
-    assert bool(caplog.text) == (resnet is not None)
+    assert start.choose_backbone(options, training).model == model
 
 
-def test_neighbours_count_only_in_other_images():
-    features = torch.tensor([[1.0, 0], [1, 0], [0.9, 0.1], [0, 1], [0.8, 0.3], [-1, -1]])
-    classes, images = torch.tensor([0, 0, 0, 1, 1, 2]), torch.tensor([0, 0, 1, 2, 3, 4])
-    # Class 0 is always right, class 1 once in two, and class 2 is in one image.
-    assert neighbour_accuracy(features, classes, images) == pytest.approx(0.75)
+def test_the_resnet_stays_if_the_transformer_cannot_be_had(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(start, "familiar_share", lambda _: 1)
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    assert start.choose_backbone(TrainingOptions("denet18_plus"), []).model == "denet18_plus"
+    assert "DENET_BACKBONES" in caplog.text
