@@ -98,7 +98,7 @@ class DeNetBackbone(Backbone):
         super().__init__()
         shapes = bottom_up.output_shape()
         self.bottom_up = bottom_up
-        self._sources = sorted(shapes, key=lambda name: -shapes[name].stride)
+        self._sources = sorted(shapes, key=lambda name: -shapes[name].stride)[: len(channels) + 1]
         if not 0 < len(channels) < len(shapes):
             raise UserError(
                 f"MODEL.DENET.DECODER.CHANNELS must have 1 to {len(shapes) - 1} entries for the "
@@ -113,7 +113,7 @@ class DeNetBackbone(Backbone):
         in_channels = top_channels or coarsest.channels
         if top_channels:
             self._add_output(coarsest.stride, top_channels)
-        for width, lateral in zip(channels, laterals, strict=False):
+        for width, lateral in zip(channels, laterals, strict=True):
             self.stages.append(
                 DecoderStage(in_channels, width, build_skip(lateral.channels, width))
             )
@@ -132,7 +132,7 @@ class DeNetBackbone(Backbone):
         sources = self.bottom_up(images)
         coarsest, *laterals = (sources[name] for name in self._sources)
         levels = [coarsest if self.top is None else self.top(coarsest)]
-        for stage, lateral in zip(self.stages, laterals, strict=False):
+        for stage, lateral in zip(self.stages, laterals, strict=True):
             levels.append(stage(levels[-1], lateral))
         return dict(zip(self._out_features, levels[self.top is None :], strict=True))
 

@@ -23,8 +23,9 @@ def test_every_config_builds_with_its_own_weights_and_folder(path):
     else:
         assert f"resnet{cfg.MODEL.RESNETS.DEPTH}." in cfg.MODEL.WEIGHTS
         assert str(cfg.MODEL.RESNETS.DEPTH) in path.stem
+    is_voc = "voc" in path.stem or "starter" in path.stem
     assert (
-        20 if "voc" in path.stem else 1 if "keypoint" in path.stem else 80
+        20 if is_voc else 1 if "keypoint" in path.stem else 80
     ) == cfg.MODEL.ROI_HEADS.NUM_CLASSES
     assert type(weightless(path)).__name__ == cfg.MODEL.META_ARCHITECTURE
 

@@ -10,7 +10,7 @@ import torch
 import torchvision
 from detectron2.checkpoint import DetectionCheckpointer
 from safetensors.torch import load_file, save_file
-from small import SLIM, lively_model, sample, small_config
+from small import SLIM, assert_same_detections, lively_model, sample, small_config
 
 from denet_d2.checkpoint import ModelInfo, load_weights, read_info, save_model
 from denet_d2.checkpoint.class_layers import CLASS_LAYERS
@@ -157,44 +157,53 @@ def test_a_model_file_rebuilds_the_model_and_holds_no_paths(saved):
     torch.testing.assert_close(rebuilt.state_dict(), model.state_dict(), atol=0, rtol=0)
 
 
-def of_class(model, index):
-    (found,) = (output["instances"] for output in model.eval()([sample(64, 64)]))
-    return found[found.pred_classes == index]
-
-
-@pytest.mark.parametrize("classes", [["c", "B", "a"], ["x", "c", "a", "b"], ["c"]], ids="".join)
-@pytest.mark.parametrize(
-    "name",
-    ["denet34_skip", "denet18_plus_fine", "faster_rcnn_r18", "retinanet_r18", "denet18_mask"],
-)
-@torch.no_grad()
-def test_classes_carry_over_by_name(name, classes, tmp_path):
-    uncut = "TEST.DETECTIONS_PER_IMAGE", "30", "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0"
-    uncut += "MODEL.RETINANET.SCORE_THRESH_TEST", "0"
-    cfg = small_config(name, *SLIM, *uncut)
-    model = lively_model(cfg)
-    save_model(path := tmp_path / "model.safetensors", model, ModelInfo(cfg, CLASSES))
+def tuned_to(classes, name, folder):
+    """A model of CLASSES, and one that starts from it."""
+    uncut = "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0", "MODEL.RETINANET.SCORE_THRESH_TEST", "0"
+    model = lively_model(cfg := small_config(name, *SLIM, *uncut, "TEST.DETECTIONS_PER_IMAGE", "9"))
+    for key, tensor in model.state_dict().items():
+        if CLASS_LAYERS.search(key):
+            tensor.normal_(0, 0.1)
+    save_model(path := folder / "model.safetensors", model, ModelInfo(cfg, CLASSES))
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = cfg.MODEL.RETINANET.NUM_CLASSES = len(classes)
-    tuned = build_detector(cfg)
+    tuned = build_detector(cfg).eval()
     with pytest.raises(UserError, match="other classes"):
         load_weights(tuned, str(path), classes)
     load_weights(tuned, str(path), classes, for_training=True)
-    old, new = model.state_dict(), tuned.state_dict()
-    assert all(new[key].equal(old[key]) for key in new if not CLASS_LAYERS.search(key))
+    return model, tuned
 
-    # A class's logit is raised until it alone is found, through each model's own layout.
-    for one, index, count in [(model, 2, 3), (tuned, classes.index("c"), len(classes))]:
-        for key, bias in one.state_dict().items():
-            if key.endswith(("class_logits.bias", "cls_score.bias")):
-                step = count if name.startswith("retinanet") else len(bias)
-                bias[index::step] += 9
-    expected, actual = of_class(model, 2)[:5], of_class(tuned, classes.index("c"))[:5]
-    assert len(expected)
-    torch.testing.assert_close(actual.scores, expected.scores, atol=2e-3, rtol=0)
-    if not name.startswith(("denet34", "faster")) or len(classes) == 3:  # a softmax may reorder
-        torch.testing.assert_close(actual.pred_boxes.tensor, expected.pred_boxes.tensor)
-    if expected.has("pred_masks"):
-        assert actual.pred_masks.equal(expected.pred_masks)
+
+LAYOUTS = ["denet34_skip", "faster_rcnn_r18", "retinanet_r18", "denet18_mask", "corner_cascade_r18"]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@torch.no_grad()
+def test_classes_in_another_order_find_the_same(name, tmp_path):
+    models = tuned_to(["c", "a", "b"], name, tmp_path)
+    expected, actual = (model([sample(64, 64)])[0]["instances"] for model in models)
+    actual.pred_classes = torch.tensor([2, 0, 1])[actual.pred_classes]
+    assert_same_detections(actual, expected)
+    assert not expected.has("pred_masks") or actual.pred_masks.equal(expected.pred_masks)
+
+
+@pytest.mark.parametrize("name", ["denet18_plus_fine", "denet34_skip"])
+@torch.no_grad()
+def test_a_new_class_starts_as_the_mean_of_the_known_ones(name, tmp_path):
+    def logits(model):
+        features = model.backbone(model.preprocess_image([sample(64, 64)]).tensor)
+        return model.roi_heads.predict(features, torch.tensor([[[3.0, 5, 40, 61]]])).logits[0, 0]
+
+    old, new = map(logits, tuned_to(["x", "c"], name, tmp_path))
+    torch.testing.assert_close(new, torch.stack([old[:3].mean(), old[2], *old[3:]]))
+
+
+@pytest.mark.parametrize("classes", [["b"], ["a", "b", "c", "d"]], ids=len)
+@pytest.mark.parametrize("name", LAYOUTS[1:])
+def test_stock_layers_take_any_number_of_classes(name, classes, tmp_path):
+    old, new = (model.state_dict() for model in tuned_to(classes, name, tmp_path))
+    for key, tensor in new.items():
+        is_known = torch.isin(tensor, old[key]).float().mean()
+        assert is_known >= (0.75 if CLASS_LAYERS.search(key) else 1)
 
 
 def test_weights_that_name_no_classes_get_new_class_layers(tmp_path, caplog):
