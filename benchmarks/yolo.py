@@ -18,6 +18,7 @@ from tabulate import tabulate
 from denet_d2 import Predictor, export_model
 from denet_d2.checkpoint import MODEL_FILE, load_detector, read_info, save_model
 from denet_d2.config import default_config, set_input_size
+from denet_d2.data import read_image
 from denet_d2.inference.exported import openvino_core
 from denet_d2.timing.measures import Call, times_in_turns
 
@@ -63,7 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=["starter_nano", "starter_r18"])
     parser.add_argument("--seconds", type=float, default=3)
     args = parser.parse_args()
-    photo, threads = cv2.resize(cv2.imread(args.photo), PHOTO), torch.get_num_threads()
+    photo, threads = cv2.resize(read_image(args.photo)[..., ::-1], PHOTO), torch.get_num_threads()
     classes = len(read_info(args.models[0]).classes)
     with tempfile.TemporaryDirectory() as scratch:
         rows = {m: our_calls(m, photo, Path(scratch, str(n))) for n, m in enumerate(args.models)}

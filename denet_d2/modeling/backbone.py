@@ -107,7 +107,8 @@ class DeNetBackbone(Backbone):
         build_skip = choose(SKIPS, skip, "MODEL.DENET.DECODER.SKIP")
         coarsest, *laterals = (shapes[name] for name in self._sources)
         self._size_divisibility = coarsest.stride
-        self._out_feature_channels, self._out_feature_strides = {}, {}
+        self._out_feature_channels: dict[str, int] = {}
+        self._out_feature_strides: dict[str, int] = {}
         self.top = Narrowing(coarsest.channels, top_channels) if top_channels else None
         self.stages = nn.ModuleList()
         in_channels = top_channels or coarsest.channels
@@ -157,6 +158,6 @@ def find_pretrained(model: nn.Module) -> tuple[str, nn.Module | None]:
     names = {module: name for name, module in model.named_modules()}
     for module in names:
         if isinstance(module, ResNet | TimmBackbone | ViTBackbone):
-            network = getattr(module, "network", module)
+            network = module if isinstance(module, ResNet) else module.network
             return names[network] and f"{names[network]}.", network
     return "", None

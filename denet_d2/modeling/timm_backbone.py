@@ -1,8 +1,10 @@
 """Any of timm's convolutional networks as a Detectron2 backbone."""
 
+from typing import Any
+
 import torch
 from detectron2.modeling import Backbone
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import UserError
 
@@ -50,7 +52,7 @@ class TimmBackbone(Backbone):
         self.train()
 
     @property
-    def network(self) -> nn.Module:
+    def network(self) -> Any:
         """The classifier, without its last layers."""
         return self.features.model
 

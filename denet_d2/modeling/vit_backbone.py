@@ -39,7 +39,7 @@ class ViTBackbone(Backbone):
         import timm  # it is slow to import
 
         super().__init__()
-        self.network = timm.create_model(name.removeprefix("timm/")).requires_grad_(False)
+        self.network: Any = timm.create_model(name.removeprefix("timm/")).requires_grad_(False)
         self.fine = nn.Sequential(
             conv_bn_relu(3, 16, 3, stride=2),
             conv_bn_relu(16, 32, 3, stride=2),
