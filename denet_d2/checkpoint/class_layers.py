@@ -1,6 +1,5 @@
 """Carrying what a detector knows of each class over to another list of classes."""
 
-import os
 import re
 
 import torch
@@ -30,7 +29,5 @@ def carry_over(name: str, known: Tensor, fresh: Tensor, sources: list[int], coun
     by_class = known[:old_rows].unflatten(0, (anchors, count, width))
     # The mean of all classes already tells an object from the background.
     with_mean = torch.cat([by_class, by_class.mean(1, keepdim=True)], 1)
-    if os.environ.get("FRESH"):
-        with_mean[:, -1] = fresh[:1]
     # A softmax keeps its background row.
     return torch.cat([with_mean[:, sources].flatten(0, 2), known[old_rows:]])

@@ -28,7 +28,9 @@ from ..data.datasets.summary import as_trained, class_share_under, small_share
 from ..data.labels import Record
 from ..data.mirroring import one_sided_classes
 from ..data.object_sizes import choose_scale, densest_input
+from ..devices import usable_cores
 from ..errors import UserError
+from ..modeling.vit_backbone import is_dinov2
 from .options import SIZES, TrainingOptions
 from .start import warm_weights
 
@@ -37,6 +39,7 @@ logger = logging.getLogger(__name__)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
+SHORT_CORE_MINUTES = 20
 MANY_SMALL = 0.25
 # Under three cells, a box is placed poorly at stride 8.
 COARSE_PIXELS = 24
@@ -85,7 +88,9 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     is_ours = is_starter(weights) or (
         Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
     )
-    model = options.model or (weights if is_ours else "denet18_plus" if on_cpu else "denet34_plus")
+    resnet = "denet18_plus" if on_cpu else "denet34_plus"
+    usual = "denet_vit" if is_dinov2(given.MODEL.DENET.BACKBONE) else resnet
+    model = options.model or (weights if is_ours else usual)
     scale = _choose_scale(options, model, training)
     options = replace(options, model=model, scale=scale)
     if options.size:
@@ -94,8 +99,11 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
         return replace(options, size=training_size(given))
     if model not in named_configs():
         return replace(options, size=training_size(base_config(model)))
-    # Crops are as good at any size, so they take the quickest.
-    return replace(options, size=default_size([] if scale else training, given.MODEL.DEVICE))
+    # Crops are as good at any size, and a short run gains more from steps than from pixels.
+    is_short = on_cpu and (options.minutes or math.inf) * usable_cores() < SHORT_CORE_MINUTES
+    return replace(
+        options, size=default_size([] if scale or is_short else training, given.MODEL.DEVICE)
+    )
 
 
 def _choose_scale(options: TrainingOptions, model: str, training: list[Record]) -> float:

@@ -231,6 +231,20 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
     assert planned(17, 5000, *gpu, "SOLVER.IMS_PER_BATCH", "4") == ("denet34_plus", 640, 4, 36)
 
 
+def test_a_short_run_on_few_cores_takes_the_small_input(monkeypatch):
+    monkeypatch.setattr("denet_d2.workflows.plan.usable_cores", lambda: 2)
+    options = TrainingOptions(scale=0, overrides=("MODEL.DEVICE", "cpu"))
+    chosen = [complete_options(replace(options, minutes=m), squares(10, 9)) for m in (5, 10, None)]
+    assert [one.size for one in chosen] == [320, 416, 416]
+
+
+def test_a_dinov2_backbone_brings_its_model():
+    overrides = "MODEL.DENET.BACKBONE", "timm/vit_base_patch14_dinov2.lvd142m"
+    assert (
+        complete_options(TrainingOptions(overrides=overrides), squares(99, 9)).model == "denet_vit"
+    )
+
+
 @pytest.mark.parametrize(
     ("category", "images", "overrides", "expected"),
     [
