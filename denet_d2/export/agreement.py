@@ -9,7 +9,7 @@ import torch
 from detectron2.structures import Instances, pairwise_iou
 from torch import Tensor
 
-from ..inference.exported import INPUTS, OUTPUTS, import_extra, openvino_core
+from ..inference.exported import INPUTS, OUTPUTS, OpenvinoSession, import_extra, openvino_core
 from ..modeling import DeNet
 from ..modeling.boxes import extent
 from ..modeling.structures import Detections
@@ -76,8 +76,8 @@ def _run_graph(path: Path, names: list[str], inputs: list[dict[str, np.ndarray]]
     else:
         model = openvino_core().read_model(path)
         model.add_outputs(inner)
-        compiled = openvino_core().compile_model(model, "CPU")
-        runs = [[results[name] for name in names] for results in map(compiled, inputs)]
+        # As a Predictor runs it: a graph of a fixed shape has other kernels than a free one.
+        runs = list(map(OpenvinoSession(model), inputs))
     return [dict(zip(names, map(torch.tensor, run), strict=True)) for run in runs]
 
 

@@ -56,7 +56,7 @@ def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
     return lambda inputs: session.run(OUTPUTS, inputs), description, "float32"
 
 
-class _OpenvinoSession:
+class OpenvinoSession:
     """The first shapes and the frequent ones get their own graph. The rest share a slower one."""
 
     def __init__(self, model: Any) -> None:
@@ -94,7 +94,7 @@ def _open_openvino(path: Path) -> tuple[Session, str | None, str]:
     precision = core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
     is_quantised = any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
     precision = "int8" if is_quantised else precision.replace("f", "float")
-    return _OpenvinoSession(model), description, precision
+    return OpenvinoSession(model), description, precision
 
 
 RUNTIMES = {".onnx": _open_onnx, ".xml": _open_openvino}

@@ -26,7 +26,8 @@ def search_all_pairs(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `search_corners`. Without `order_ties`, it uses only operators that every runtime has."""
     height, width = log_probs.shape[2:]
-    log_probs = log_probs.masked_fill(log_probs.isnan(), -math.inf)
+    # NaN fails the comparison. With `isnan`, OpenVINO 2026.5 gives zeros on a CPU without AVX-512.
+    log_probs = log_probs.where(log_probs > -math.inf, -math.inf)
     seed_count = min(max_corners, height * width)
     seeds, is_real = _pick_seeds(log_probs, seed_count, log_threshold, peaks_only, order_ties)
     rows = seeds // width
@@ -56,7 +57,7 @@ def search_all_pairs(
     is_repeat = ~is_main_diagonal & _read(is_seed[:, TOP_LEFT], corners[TOP_LEFT])
     is_repeat = is_repeat & _read(is_seed[:, BOTTOM_RIGHT], corners[BOTTOM_RIGHT])
     is_box = tops(is_real) & bottoms(is_real) & (box_width >= min_cells) & (box_height >= min_cells)
-    scores = scores.masked_fill(~is_box | is_repeat | scores.isnan(), -math.inf).flatten(1)
+    scores = scores.where(is_box & ~is_repeat & (scores > -math.inf), -math.inf).flatten(1)
 
     places = (((y0 * height + y1) * width + x0) * width + x1).flatten(1) if order_ties else None
     box_count = min(max_boxes, 2 * seed_count**2)

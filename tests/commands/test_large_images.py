@@ -114,7 +114,7 @@ def test_a_small_object_on_a_large_one_a_crowd_and_an_empty_image():
 @pytest.mark.parametrize(
     ("side", "image", "scale"),
     [
-        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (50, 4000, 0.4)],
+        *[(17, 2560, 1), (10, 2560, 1.2), (4, 2560, 1.5), (50, 4000, 0.48)],
         *[(400, 4000, 0), (10, 500, 0), (100, 2000, 0)],
     ],
 )
@@ -125,8 +125,8 @@ def test_the_scale_follows_the_objects_not_the_images(side, image, scale):
 @pytest.mark.parametrize(
     ("model", "given", "scale"),
     [
-        ("denet18_plus", None, 0.4),
-        ("faster_rcnn_r18", None, 0.4),
+        ("denet18_plus", None, 0.48),
+        ("faster_rcnn_r18", None, 0.48),
         ("denet34_skip", None, 0),
         ("denet18_plus", 0, 0),
         ("denet34_skip", 0.5, 0.5),

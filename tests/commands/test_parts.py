@@ -115,5 +115,6 @@ def test_a_timm_model_trains_resumes_and_exports(denet, shapes, tmp_path):
     status, _, messages = denet("export", tmp_path, "--out", tmp_path / "m.onnx")
     assert status == 0, messages
     image = shapes / "test/images/test0000.jpg"
-    found = (Predictor(path, "cpu", 0)(image)[:5] for path in (tmp_path / "m.onnx", tmp_path))
+    paths = tmp_path / "m.onnx", tmp_path
+    found = (Predictor(path, "cpu", 0, half_precision=False)(image)[:5] for path in paths)
     assert_same_detections(*found, tolerance=0.05)

@@ -21,6 +21,11 @@ from denet_d2.workflows.plan import complete_options, plan
 RESNET = "timm/resnet18.tv_in1k"
 
 
+def go_offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+
+
 def test_the_files_are_small_and_hold_no_frozen_tensor():
     assert sum(shipped_file(name).stat().st_size for name in STARTERS) <= 25e6
     for name in STARTERS:
@@ -47,7 +52,7 @@ def test_each_finds_the_train_in_a_test_photo(denet, real_data, name):
 def test_a_local_backbone_serves_offline_and_is_checked(tmp_path, monkeypatch):
     tensors, local = download(RESNET).read_bytes(), tmp_path / "resnet18.tv_in1k.safetensors"
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    go_offline(monkeypatch)
     with pytest.raises(UserError, match="DENET_BACKBONES"):
         starter_file("starter_r18")
     monkeypatch.setenv("DENET_BACKBONES", str(tmp_path))
@@ -121,6 +126,6 @@ def test_everyday_photos_get_the_transformer(real_data, data, given, model):
 def test_the_resnet_stays_if_the_transformer_cannot_be_had(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(start, "familiar_share", lambda _: 1)
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    go_offline(monkeypatch)
     assert start.choose_backbone(TrainingOptions("denet18_plus"), []).model == "denet18_plus"
     assert "DENET_BACKBONES" in caplog.text
