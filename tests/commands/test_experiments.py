@@ -30,7 +30,7 @@ def test_coverage_falls_with_iou_and_takes_an_rpn(denet, run, awkward, tmp_path)
 
 
 def test_each_set_of_loss_weights_reaches_its_run(denet, shapes, tmp_path):
-    options = "--out", tmp_path, "--epochs", 0.3, *SLIM
+    options = "--out", tmp_path, "--size", 96, "--epochs", 0.3, *SLIM
     (row,) = rows_of(denet, "losses", shapes, "--weights", "2,30,0.1", *options)
     assert rows_of(denet, "losses", shapes, "--weights", "2,30,0.1", *options) == [row]
     model = Predictor(tmp_path / "2-30-0.1", "cpu").model

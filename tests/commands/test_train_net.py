@@ -60,7 +60,7 @@ def test_denet101_skip_reaches_its_batch_of_128_on_coco(real_data, tmp_path):
     result = train_net(
         *("--config-file", "configs/denet101_skip_coco.yaml", "MODEL.WEIGHTS", tmp_path / "r.pth"),
         *(*TINY_INPUT, "MODEL.DENET.HEAD.ROIS_PER_IMAGE", 32, "MODEL.DENET.SEARCH.MAX_BOXES", 32),
-        *("SOLVER.MAX_ITER", 1, "OUTPUT_DIR", tmp_path),
+        *("SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_PASS", 64, "OUTPUT_DIR", tmp_path),
         DETECTRON2_DATASETS=str(real_data),
     )
     assert result.returncode == 0, result.stderr

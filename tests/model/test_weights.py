@@ -102,6 +102,7 @@ def test_an_unreachable_hub_says_what_to_put_where(monkeypatch):
     def unreachable(*args):
         raise ConnectionError
 
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(UserError, match=r"timm/resnet101.tv_in1k/resolve.*MODEL.WEIGHTS"):
         load_weights(detector(), "hf://timm/resnet101.tv_in1k", CLASSES, for_training=True)
