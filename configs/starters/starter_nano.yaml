@@ -1,14 +1,7 @@
 _BASE_: [../denet_nano_voc.yaml, ../base/starter.yaml]
-INPUT:
-  MIN_SIZE_TRAIN: (384,)
-  MAX_SIZE_TRAIN: 384
-  MIN_SIZE_TEST: 384
-  MAX_SIZE_TEST: 384
-  AUGMENT:
-    COLOR: 0.4
-    MOSAIC: 0.15
+MODEL:
+  BACKBONE:
+    FREEZE_AT: 4
 SOLVER:
-  IMS_PER_BATCH: 64
-  IMS_PER_PASS: 64
-  EPOCHS: 100.0
+  EPOCHS: 11.6
 OUTPUT_DIR: output/starter_nano

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 SAMPLED_IMAGES = 32
 # From this share of familiar objects on, the images are taken for everyday photos.
-FAMILIAR = 0.25
+FAMILIAR = 0.1
 # The settings under which a shipped detector's weights may not fit. The stride picks a config.
 _OWN_MODEL = re.compile(
     r"MODEL\.(?!DEVICE|BACKBONE\.FREEZE_AT|DENET\.(STRIDE|SEARCH)|.*(THRESH|LOSS_WEIGHT))"
