@@ -82,10 +82,12 @@ def download(repository: str) -> Path:
     if (folder := os.environ.get("DENET_BACKBONES")) and Path(folder, file).is_file():
         return Path(folder, file)
     # Imported here because most commands never need it, and it is slow to import.
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)  # asking the hub for a newer file would delay every start
+    # For a slow mirror this may be set to decades, which overflows in the hub's HTTP library.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # its HTTP library's errors share no base with its own
