@@ -1,6 +1,6 @@
 """A frozen DINOv2 transformer, which knows what things are, beside convolutions that see edges."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +39,8 @@ class ViTBackbone(Backbone):
         import timm  # it is slow to import
 
         super().__init__()
-        self.network: Any = timm.create_model(name.removeprefix("timm/")).requires_grad_(False)
+        self.network = cast(Any, timm.create_model(name.removeprefix("timm/")))
+        self.network.requires_grad_(False)
         self.fine = nn.Sequential(
             conv_bn_relu(3, 16, 3, stride=2),
             conv_bn_relu(16, 32, 3, stride=2),
