@@ -19,6 +19,7 @@ from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.plan import complete_options, plan
 
 RESNET = "timm/resnet18.tv_in1k"
+TRAINVAL = 5008  # of its 5011 images, three are copies
 
 
 def go_offline(monkeypatch):
@@ -30,7 +31,7 @@ def test_the_files_are_small_and_hold_no_frozen_tensor():
     assert sum(shipped_file(name).stat().st_size for name in STARTERS) <= 25e6
     for name in STARTERS:
         description, tensors = starter_description(name), load_file(shipped_file(name))
-        assert (len(description["classes"]), len(description["trained_on"])) == (20, 5011)
+        assert (len(description["classes"]), len(description["trained_on"])) == (20, TRAINVAL)
         assert {tensor.dtype for tensor in tensors.values() if tensor.dim() > 1} == {torch.half}
         if frozen := description.get("frozen"):
             assert not any(key.startswith(frozen["prefix"]) for key in tensors)
@@ -81,7 +82,7 @@ def test_a_warm_run_writes_a_whole_model_that_remembers_the_starters_images(shap
     for key in ("backbone.stages.0.conv.weight", "backbone.bottom_up.res5.1.conv2.weight"):
         assert tensors[key].equal(first[key].float())
     description = read_description(model)
-    assert "frozen" not in description and len(description["trained_on"]) == 5011 + 24
+    assert "frozen" not in description and len(description["trained_on"]) == TRAINVAL + 24
 
 
 @pytest.mark.parametrize(
