@@ -100,10 +100,13 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     if model not in named_configs():
         return replace(options, size=training_size(base_config(model)))
     # Crops are as good at any size, and a short run gains more from steps than from pixels.
-    is_short = on_cpu and (options.minutes or math.inf) * usable_cores() < SHORT_CORE_MINUTES
-    return replace(
-        options, size=default_size([] if scale or is_short else training, given.MODEL.DEVICE)
-    )
+    is_quick = scale or _is_short(options)
+    return replace(options, size=default_size([] if is_quick else training, given.MODEL.DEVICE))
+
+
+def _is_short(options: TrainingOptions) -> bool:
+    core_minutes = (options.minutes or math.inf) * usable_cores()
+    return options.settings().MODEL.DEVICE == "cpu" and core_minutes < SHORT_CORE_MINUTES
 
 
 def _choose_scale(options: TrainingOptions, model: str, training: list[Record]) -> float:
@@ -147,6 +150,8 @@ def pick_config(options: TrainingOptions, training: list[Record]) -> str:
         return options.model
     if "MODEL.DENET.STRIDE" in keys:
         return fine if options.settings().MODEL.DENET.STRIDE == 4 else options.model
+    if _is_short(options) and warm_weights(fine, options):
+        return fine  # a trained start is worth more to a short run than quicker steps
     training = as_trained(training, options.size, options.scale)
     share = class_share_under(COARSE_PIXELS, training, options.size)
     return fine if max(share, small_share(training, options.size)) > MANY_SMALL else options.model
@@ -192,7 +197,7 @@ def plan(
     else:
         if (name := pick_config(options, training)) != options.model:
             logger.info(
-                f"{name} takes the place of {options.model}: at stride 4, it finds small objects."
+                f"{name} takes the place of {options.model}: it suits small objects and short runs."
             )
         cfg = base_config(name)
         if weights := warm_weights(name, options):

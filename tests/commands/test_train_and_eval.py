@@ -20,7 +20,7 @@ from denet_d2.reports.history import read_history
 from denet_d2.workflows import demo, validation
 from denet_d2.workflows.evaluation import match_classes
 from denet_d2.workflows.options import TrainingOptions
-from denet_d2.workflows.plan import complete_options, plan
+from denet_d2.workflows.plan import complete_options, pick_config, plan
 from denet_d2.workflows.training import train
 
 BRIEFLY = "--size", 96, "--epochs", 0.5, *NARROW
@@ -236,6 +236,14 @@ def test_a_short_run_on_few_cores_takes_the_small_input(monkeypatch):
     options = TrainingOptions(scale=0, overrides=("MODEL.DEVICE", "cpu"))
     chosen = [complete_options(replace(options, minutes=m), squares(10, 9)) for m in (5, 10, None)]
     assert [one.size for one in chosen] == [320, 416, 416]
+
+
+def test_a_short_run_takes_the_model_that_starts_warm(monkeypatch):
+    monkeypatch.setattr("denet_d2.workflows.plan.usable_cores", lambda: 2)
+    short = TrainingOptions("denet18_plus", 320, minutes=5, overrides=("MODEL.DEVICE", "cpu"))
+    cases = short, replace(short, minutes=10), replace(short, cold=True)
+    chosen = [pick_config(options, squares(200, 20)) for options in cases]
+    assert chosen == ["denet18_plus_fine", "denet18_plus", "denet18_plus"]
 
 
 def test_a_dinov2_backbone_brings_its_model():
