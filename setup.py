@@ -21,6 +21,7 @@ DEPENDENCIES = [
     "jinja2",
     "matplotlib",
     "numpy",
+    "openvino>=2026.5",
     "pillow",
     "psutil",
     # These two releases reject ground truth that has no "info" key.

@@ -19,7 +19,8 @@ from denet_d2 import Predictor, export_model
 from denet_d2.checkpoint import MODEL_FILE, load_detector, read_info, save_model
 from denet_d2.config import default_config, set_input_size
 from denet_d2.data import read_image
-from denet_d2.inference.exported import openvino_core
+from denet_d2.inference.compiled import CALLS_BEFORE
+from denet_d2.inference.runtimes import compile_for_cpu
 from denet_d2.timing.measures import Call, times_in_turns
 
 SIDE, PHOTO = 512, (640, 480)
@@ -52,8 +53,7 @@ def yolo_calls(name: str, photo: np.ndarray, folder: Path, classes: int) -> list
     network.fuse(verbose=False).model[-1].export = True
     path, example = folder.with_suffix(".onnx"), torch.rand(1, 3, *INPUT[::-1])
     torch.onnx.export(network, (example,), path, dynamo=False)
-    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    request = openvino_core().compile_model(path, "CPU", threads).create_infer_request()
+    request = compile_for_cpu(path)
     prepare = partial(cv2.dnn.blobFromImage, photo, 1 / 255, INPUT, swapRB=True)
     return [*calls, lambda: request.infer([prepare()], share_inputs=True)]
 
@@ -70,7 +70,7 @@ if __name__ == "__main__":
         rows = {m: our_calls(m, photo, Path(scratch, str(n))) for n, m in enumerate(args.models)}
         rows |= {m: yolo_calls(m, photo, Path(scratch, m), classes) for m in ("yolo26n", "yolo26s")}
         calls = [call for row in rows.values() for call in row]
-        for call in calls:
+        for call in calls * CALLS_BEFORE:
             call()
         torch.set_num_threads(threads)  # Ultralytics leaves a core free
         times = map(np.median, times_in_turns(calls, DEVICE, args.seconds))

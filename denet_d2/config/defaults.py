@@ -35,8 +35,8 @@ def add_denet_config(cfg: CfgNode) -> None:
     # Give DeNet's test images a border up to a square. Otherwise a CPU pads each side only to a
     # multiple of 32, which saves a quarter of the work on a 4:3 photo. A GPU always takes squares.
     cfg.TEST.PAD_TO_SQUARE = True
-    # Evaluate and predict in bfloat16 on a CPU that has it, and DeNet in float16 on a GPU.
-    cfg.TEST.HALF_PRECISION = True
+    # Evaluate and predict with PyTorch's own layers in float32: no half precision, no OpenVINO.
+    cfg.TEST.EXACT = False
     # Also report the share of objects that this many best proposals cover. 0 turns it off.
     cfg.TEST.COVERAGE_ROIS = 0
 

@@ -146,7 +146,7 @@ class Trainer(TrainingLoop, DefaultTrainer):
             own = [given[index] if given else cls.build_evaluator(cfg, name)]
             labelled = any(record.get("annotations") for record in records)
             # Test-time augmentation calls the parts of the model itself.
-            fast = fast_detector(model, cfg.TEST.HALF_PRECISION and not cfg.TEST.AUG.ENABLED)
+            fast = fast_detector(model, cfg.TEST.EXACT or cfg.TEST.AUG.ENABLED)
             detector: Any = LimitWatch(fast, capacity(cfg), DEFAULT_THRESHOLD)
             if cfg.INPUT.SCALE:
                 detector = with_tiles(detector, cfg)

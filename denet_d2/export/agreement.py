@@ -9,7 +9,8 @@ import torch
 from detectron2.structures import Instances, pairwise_iou
 from torch import Tensor
 
-from ..inference.exported import INPUTS, OUTPUTS, OpenvinoSession, import_extra, openvino_core
+from ..inference.exported import INPUTS, OUTPUTS, OpenvinoSession
+from ..inference.runtimes import import_extra, openvino_core
 from ..modeling import DeNet
 from ..modeling.boxes import extent
 from ..modeling.structures import Detections

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..inference.exported import INPUTS, OUTPUTS, import_extra
+from ..inference.exported import INPUTS, OUTPUTS
 from ..inference.folding import fold
+from ..inference.runtimes import import_extra
 from ..modeling import DeNet
 from .onnx_nms import standard_nms
 from .stages import run_stages

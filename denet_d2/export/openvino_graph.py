@@ -9,9 +9,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import torch
 
-from ..inference.exported import import_extra, openvino_core
+from ..inference.runtimes import import_extra, openvino_core
 
 WEIGHTED = {"Convolution", "ConvolutionBackpropData", "GroupConvolution", "MatMul"}
 # What may lie between two weighted layers after the search, and be as coarse as they are.
@@ -63,12 +62,8 @@ def _names(nodes: list[Any]) -> set[str]:
 
 def _with_winograd(model: Any, min_channels: int) -> set[str]:
     """Returns the names of the nodes that mix rows."""
-    from .row_phases import apply_winograd  # it imports OpenVINO
+    from ..inference.row_phases import apply_winograd  # it imports OpenVINO
 
-    passes = import_extra("openvino.passes")
-    manager = passes.Manager()
-    manager.register_pass(passes.ConstantFolding())
-    manager.run_passes(model)
     before = _names(model.get_ops())
     apply_winograd(model, min_channels)
     return _names([n for n in model.get_ops() if n.get_type_name() in ("Add", "Multiply")]) - before
@@ -84,11 +79,6 @@ def _quantize(model: Any, calibration: list[dict[str, np.ndarray]], ignored: set
             subset_size=len(calibration),
             ignored_scope=nncf.Scope(sorted(ignored), validate=False),
         )
-
-
-def winograd_pays(side: int) -> bool:
-    """Smaller maps do not repay the mixing of rows, and AMX multiplies too fast to."""
-    return side >= 512 and not torch.cpu._is_amx_tile_supported()
 
 
 def _keep_exact(path: Path, names: set[str]) -> None:

@@ -15,6 +15,7 @@ from ..devices import fast_dtype
 from ..modeling import DeNet
 from ..modeling.meta_arch import has_static_shapes
 from ..modeling.structures import Detections, size_tensor
+from .compiled import with_compiled_parts
 from .cuda_graphs import CudaGraphs
 from .folding import fold
 from .fusion import fuse
@@ -80,33 +81,37 @@ class Detector:
         return lambda: outputs
 
 
-class Bfloat16Detector(Detector):
-    """Runs a folded model on a CPU in bfloat16, which has float32's range and cannot overflow."""
+class CpuDetector(Detector):
+    """Runs a folded model of boxes in `dtype`, and if it `compiles`, partly in OpenVINO.
 
-    def __init__(self, model: Any) -> None:
+    bfloat16 has float32's range, so it cannot overflow.
+    """
+
+    def __init__(self, model: Any, dtype: torch.dtype, compiles: bool) -> None:
         super().__init__(model)
-        self.precision = "bfloat16"
-        if has_static_shapes(model):
-            to_half(model, torch.bfloat16)
+        self.precision, is_ours = str(dtype).removeprefix("torch."), has_static_shapes(model)
+        self._autocasts = dtype != torch.float32 and not is_ours
+        if is_ours:
+            to_half(model, dtype)
+        self._inner = Detector(with_compiled_parts(model, self.precision) if compiles else model)
 
     def start(self, batch: list[Record]) -> Callable[[], Outputs]:
-        run = super().start
-        with torch.autocast("cpu", enabled=not has_static_shapes(self.model)):
-            # One at a time is as fast, and the rounding then never depends on the batch.
-            outputs = [run([inputs])()[0] for inputs in batch]
+        with torch.autocast("cpu", enabled=self._autocasts):
+            # One at a time is as fast, and needs no graph for each size of batch.
+            outputs = [self._inner([inputs])[0] for inputs in batch]
         return lambda: outputs
 
 
 class GraphDetector(Detector):
     """Runs a folded DeNet as CUDA graphs: in float16, and in float32 once that has overflowed."""
 
-    def __init__(self, model: DeNet, half_precision: bool = True) -> None:
+    def __init__(self, model: DeNet, exact: bool = False) -> None:
         super().__init__(model)
         self._full = model, CudaGraphs(model.detect, model.device)
         self.graphs = self._full[1]
         half = copy.deepcopy(model)
         to_half(half, torch.float16)
-        if half_precision and all(weights.isfinite().all() for weights in half.parameters()):
+        if not exact and all(weights.isfinite().all() for weights in half.parameters()):
             self.model, self.precision = half, "float16"
             self.graphs = CudaGraphs(partial(_detect_or_overflow, half), model.device)
 
@@ -153,13 +158,18 @@ class LimitWatch(Detector):
         return output | {"at_limit": True}
 
 
-def fast_detector(model: Any, half_precision: bool = True) -> Detector:
-    """The fastest form of a PyTorch model on its device, or without `half_precision` in float32."""
+def fast_detector(model: Any, exact: bool = False, compiles: bool = True) -> Detector:
+    """The fastest form of a PyTorch model on its device.
+
+    Args:
+        exact: Whether to keep to PyTorch's own layers in float32.
+        compiles: On a CPU, whether enough images may come to repay a compilation.
+    """
     model = accelerate(model)
     if model.device.type == "cuda":
-        return GraphDetector(model, half_precision) if has_static_shapes(model) else Detector(model)
+        return GraphDetector(model, exact) if has_static_shapes(model) else Detector(model)
     # Masks and keypoints are placed more finely than bfloat16 counts.
     heads = getattr(model, "roi_heads", None)
-    boxes_only = not (getattr(heads, "mask_on", False) or getattr(heads, "keypoint_on", False))
-    rounds = half_precision and boxes_only and fast_dtype(model.device) == torch.bfloat16
-    return Bfloat16Detector(model) if rounds else Detector(model)
+    if exact or getattr(heads, "mask_on", False) or getattr(heads, "keypoint_on", False):
+        return Detector(model)
+    return CpuDetector(model, fast_dtype(model.device), compiles)

@@ -1,12 +1,8 @@
 """Running the files of `denet export`, which hold one image's path from pixels to boxes."""
 
-import os
-import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +17,12 @@ from ..errors import UserError
 from ..inputs import InputSpec
 from ..modeling.structures import Detections
 from .detectors import Detector, Outputs
+from .runtimes import compile_for_cpu, import_extra, openvino_core
 
 INPUTS, OUTPUTS = ("image", "size"), ("boxes", "scores", "classes", "count")
 # Compiling for a shape takes as long as it saves on about 100 images, and a copy of the weights.
 FIRST_SHAPES, FREQUENT, MAX_COMPILED = 2, 100, 6
 Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
-
-
-def import_extra(name: str) -> Any:
-    # Unless told not to, ONNX Runtime reports its use to Microsoft, and OpenVINO to Intel.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise UserError(
-            f"This needs {name}. In denet_d2's source folder, run "
-            "`pip install --no-build-isolation '.[export]'`."
-        ) from error
-
-
-@cache
-def openvino_core() -> Any:
-    """Never freed: each core sets a signal stack, and freeing two makes the next Ctrl-C crash."""
-    return import_extra("openvino").Core()
 
 
 def _open_onnx(path: Path) -> tuple[Session, str | None, str]:
@@ -74,9 +52,7 @@ class OpenvinoSession:
             model = self.model.clone()
             if key:
                 model.reshape({INPUTS[0]: list(key)})
-            threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-            compiled = openvino_core().compile_model(model, "CPU", threads)
-            self._requests[key] = compiled.create_infer_request()
+            self._requests[key] = compile_for_cpu(model)
         return self._requests[key]
 
     def __call__(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -58,7 +58,7 @@ class Predictor:
             By default, as the model was trained.
         max_objects: How many objects in one input the limits serve where they are static: on a
             GPU, and in other models than DeNet+. By default, the training data's most.
-        half_precision: With False, a model file runs in float32, which is slower.
+        exact: With True, a model file runs in PyTorch's own float32 layers, which is slower.
     """
 
     selection = Selection()
@@ -73,7 +73,7 @@ class Predictor:
         agnostic_nms: float | None = None,
         scale: float | None = None,
         max_objects: int | None = None,
-        half_precision: bool | None = None,
+        exact: bool | None = None,
     ) -> None:
         detector: Detector
         # At another scale, objects may be of any size.
@@ -82,7 +82,7 @@ class Predictor:
             "INPUT.SCALE": scale,
             "INPUT.MAX_OBJECT_SIZE": any_size,
             "TEST.MAX_OBJECTS": max_objects,
-            "TEST.HALF_PRECISION": half_precision,
+            "TEST.EXACT": exact,
         }
         settings = [word for pair in given.items() if pair[1] is not None for word in pair]
         if Path(model_path).suffix.lower() in RUNTIMES:
@@ -101,7 +101,7 @@ class Predictor:
                 heads = info.cfg.MODEL.ROI_HEADS
                 minimum = info.threshold if threshold is None else threshold
                 heads.SCORE_THRESH_TEST = max(heads.SCORE_THRESH_TEST, minimum)
-            detector = fast_detector(load_detector(info), info.cfg.TEST.HALF_PRECISION)
+            detector = fast_detector(load_detector(info), info.cfg.TEST.EXACT)
         self._adopt(detector, info, threshold)
         self.selection = Selection.by_names(self.classes, only, agnostic_nms)
 
@@ -109,7 +109,7 @@ class Predictor:
     def from_model(cls, model: nn.Module, info: ModelInfo) -> "Predictor":
         """A predictor on a copy of a model in memory."""
         predictor = cls.__new__(cls)
-        predictor._adopt(fast_detector(model, info.cfg.TEST.HALF_PRECISION), info, None)
+        predictor._adopt(fast_detector(model, info.cfg.TEST.EXACT), info, None)
         return predictor
 
     def _adopt(self, detector: Detector, info: ModelInfo, threshold: float | None) -> None:

@@ -67,7 +67,7 @@ class ViTBackbone(Backbone):
         places = network.pos_embed[:, 1:].unflatten(1, embedding.grid_size).permute(0, 3, 1, 2)
         places = F.interpolate(places, cells.shape[2:], mode="bicubic")
         first = (network.cls_token + network.pos_embed[:, :1]).expand(cells.shape[0], -1, -1)
-        tokens, taps = torch.cat([first, (cells + places).flatten(2).mT], 1), []
+        tokens, taps = torch.cat([first, (cells + places).flatten(2).transpose(1, 2)], 1), []
         for number, block in enumerate(network.blocks, 1):
             tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
             tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))

@@ -16,6 +16,7 @@ from ..data.labels import to_proposals
 from ..data.pixels import resize
 from ..data.shapes import draw_scene
 from ..inference import Predictor
+from ..inference.compiled import CALLS_BEFORE
 from ..inference.detectors import GraphDetector, fast_detector
 from ..inference.folding import fold
 from ..modeling import DeNet
@@ -130,15 +131,18 @@ def _ours_at(
     if plain is None:
         yield Subject(name, size, detector.precision, torch.device("cpu"), call_for)
         return
+
+    def eager_for(batch: int) -> Call:
+        return partial(model, [record_of(size)] * batch)
+
+    for _ in range(CALLS_BEFORE if seconds else 0):  # until the predictor has compiled its graphs
+        predictor(picture)
     facts = size_of(plain, partial(fold(plain), [record_of(size)]))
     if has_static_shapes(model):
         facts |= _stages(model, size, seconds)
         if model.device.type == "cpu":
             layers = [module for module in model.modules() if hasattr(module, "weight")]
-            facts["percent_outside_layers"] = percent_outside_layers(call_for(1), layers, seconds)
-
-    def eager_for(batch: int) -> Call:
-        return partial(model, [record_of(size)] * batch)
+            facts["percent_outside_layers"] = percent_outside_layers(eager_for(1), layers, seconds)
 
     yield Subject(name, size, detector.precision, model.device, call_for, facts, eager_for)
 
@@ -154,7 +158,7 @@ def _ours_at(
 
 def on_stored_proposals(name: str, cfg: CfgNode, plain: Any) -> Subject:
     """A model that reads or writes stored proposals. As in the papers, making them is not timed."""
-    record, detector = _record_for(cfg), fast_detector(plain, cfg.TEST.HALF_PRECISION)
+    record, detector = _record_for(cfg), fast_detector(plain, cfg.TEST.EXACT)
     size = tuple(record["image"].shape[1:])
 
     def call_for(batch: int) -> Call:

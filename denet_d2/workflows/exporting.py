@@ -19,10 +19,11 @@ from ..data.splits import fixed_order, training_and_validation
 from ..errors import UserError
 from ..export.agreement import TOLERANCES, agreement, stage_agreement
 from ..export.onnx_graph import to_onnx
-from ..export.openvino_graph import save_openvino, winograd_pays
+from ..export.openvino_graph import save_openvino
 from ..files import OutputFolder
 from ..inference import Predictor
-from ..inference.exported import import_extra, to_inputs
+from ..inference.exported import to_inputs
+from ..inference.runtimes import import_extra, winograd_pays
 from ..inputs import InputSpec
 from ..modeling.meta_arch import has_static_shapes
 from .surroundings import quiet_libraries
@@ -32,6 +33,8 @@ logger = logging.getLogger(__name__)
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 CALIBRATION_IMAGES, CHECKED_IMAGES, CHECKED_TILED_IMAGES = 100, 20, 3
 MIN_AGREEMENT = 0.9
+# On smaller maps, an int8 graph or one of free shape does not repay the mixing of rows.
+WINOGRAD_SIDE = 512
 
 
 def _images(data: str | Path) -> list[list[str]]:
@@ -105,7 +108,7 @@ def export_model(
             "Only DeNet models export. Stock Detectron2 parts, such as a mask head, have no "
             "static shapes."
         )
-    info.cfg.TEST.HALF_PRECISION = False  # the export is compared with plain float32
+    info.cfg.TEST.EXACT = True  # the export is compared with plain float32
     original = Predictor.from_model(network, info)
     spec, step = InputSpec.from_config(info.cfg), network.input_spec.step
     if (side := spec.max_size) != spec.side or side % step:
@@ -131,7 +134,7 @@ def export_model(
         if suffix == ".onnx":
             draft.write_bytes(graph.SerializeToString())
         else:
-            winograd = winograd_pays(side) if winograd is None else winograd
+            winograd = (side >= WINOGRAD_SIDE and winograd_pays()) if winograd is None else winograd
             logger.info(f"Converting {'with' if winograd else 'without'} Winograd's method.")
             save_openvino(draft, graph, calibration, winograd)
         _check(original, draft, photos[: CHECKED_TILED_IMAGES if spec.scale else CHECKED_IMAGES])

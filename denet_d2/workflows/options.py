@@ -8,10 +8,12 @@ from pathlib import Path
 from detectron2.config import CfgNode
 
 from ..config import default_config, override
+from ..devices import usable_cores
 from ..errors import UserError
 
 # At 64, RetinaNet convolves a 1×1 map, whose bfloat16 gradient oneDNN 3.7 gets wrong.
 SIZES = range(96, 4097, 32)
+SHORT_CORE_MINUTES = 20
 LENGTH_KEYS = ("SOLVER.EPOCHS", "SOLVER.MAX_ITER")
 
 
@@ -47,6 +49,11 @@ class TrainingOptions:
         cfg = default_config()
         override(cfg, ["INPUT.SCALE", self.scale or 0, *self.overrides])
         return cfg
+
+    def is_short(self) -> bool:
+        """Whether the run has time for only some hundreds of steps."""
+        core_minutes = (self.minutes or math.inf) * usable_cores()
+        return self.settings().MODEL.DEVICE == "cpu" and core_minutes < SHORT_CORE_MINUTES
 
     def _by_key(self) -> dict[str, str]:
         return dict(zip(self.overrides[::2], self.overrides[1::2], strict=True))

@@ -28,7 +28,6 @@ from ..data.datasets.summary import as_trained, class_share_under, small_share
 from ..data.labels import Record
 from ..data.mirroring import one_sided_classes
 from ..data.object_sizes import choose_scale, densest_input
-from ..devices import usable_cores
 from ..errors import UserError
 from ..modeling.vit_backbone import is_dinov2
 from .options import SIZES, TrainingOptions
@@ -39,7 +38,6 @@ logger = logging.getLogger(__name__)
 # The first size that leaves few objects too small is taken.
 CPU_SIZES, GPU_SIZES = (320, 416), (512, 640, 768)
 FEW_SMALL = 0.35
-SHORT_CORE_MINUTES = 20
 MANY_SMALL = 0.25
 # Under three cells, a box is placed poorly at stride 8.
 COARSE_PIXELS = 24
@@ -100,13 +98,8 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     if model not in named_configs():
         return replace(options, size=training_size(base_config(model)))
     # Crops are as good at any size, and a short run gains more from steps than from pixels.
-    is_quick = scale or _is_short(options)
+    is_quick = scale or options.is_short()
     return replace(options, size=default_size([] if is_quick else training, given.MODEL.DEVICE))
-
-
-def _is_short(options: TrainingOptions) -> bool:
-    core_minutes = (options.minutes or math.inf) * usable_cores()
-    return options.settings().MODEL.DEVICE == "cpu" and core_minutes < SHORT_CORE_MINUTES
 
 
 def _choose_scale(options: TrainingOptions, model: str, training: list[Record]) -> float:
@@ -150,7 +143,7 @@ def pick_config(options: TrainingOptions, training: list[Record]) -> str:
         return options.model
     if "MODEL.DENET.STRIDE" in keys:
         return fine if options.settings().MODEL.DENET.STRIDE == 4 else options.model
-    if _is_short(options) and warm_weights(fine, options):
+    if options.is_short() and warm_weights(fine, options):
         return fine  # a trained start is worth more to a short run than quicker steps
     training = as_trained(training, options.size, options.scale)
     share = class_share_under(COARSE_PIXELS, training, options.size)

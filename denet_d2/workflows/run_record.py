@@ -48,7 +48,7 @@ class RunRecord:
         training, validation = cls(options, "", inherited).splits(dataset)
         asked, options = options, complete_options(options, training)
         if not asked.model:
-            options = in_first_process(lambda: choose_backbone(options, training))
+            options = in_first_process(lambda: choose_backbone(options, training, validation))
         cfg = base_config(model := pick_config(options, training))
         options = keep_validation_unseen(options, model, validation)
         cfg.MODEL.DEVICE = ""

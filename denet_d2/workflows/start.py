@@ -32,19 +32,28 @@ def _has_own_model(options: TrainingOptions) -> bool:
     return any(map(_OWN_MODEL.match, options.overrides[::2]))
 
 
+def _knows(weights: str, records: list[Record]) -> bool:
+    return any(were_trained_on(records, training_images_of(weights)))
+
+
 @quiet_libraries("denet_d2.inference")
 def familiar_share(records: list[Record]) -> float:
     """The share of an image's objects that starter_nano finds, under whatever name, on average."""
     sample = [record for record in fixed_order(records) if scored_objects(record)][:SAMPLED_IMAGES]
-    predictor = Predictor(shipped_file("starter_nano"), "cpu", half_precision=False)
+    predictor = Predictor(shipped_file("starter_nano"), "cpu", exact=True)
     found = map(unwrap, predictor.stream([record["file_name"] for record in sample]))
     return fmean((m.overlaps >= MATCH_IOU).any(0).mean() for m in map(match, sample, found))
 
 
-def choose_backbone(options: TrainingOptions, training: list[Record]) -> TrainingOptions:
+def choose_backbone(
+    options: TrainingOptions, training: list[Record], validation: list[Record]
+) -> TrainingOptions:
     """Complete options, with denet_vit in place of the default model on everyday photos."""
     # Attention takes the square of a tile's area.
     if options.scale or _has_own_model(options) or "MODEL.DENET.STRIDE" in options.overrides:
+        return options
+    # Untrained heads need more steps than the slow model makes in a short run.
+    if options.is_short() and (options.cold or _knows(str(shipped_file("starter")), validation)):
         return options
     share = familiar_share(training)
     finding = f"starter_nano finds {share:.0%} of the objects"
@@ -72,7 +81,7 @@ def keep_validation_unseen(
 ) -> TrainingOptions:
     """The options, with a cold start if the shipped detector has seen a validation image."""
     weights = warm_weights(model, options)
-    if weights and any(were_trained_on(validation, training_images_of(weights))):
+    if weights and _knows(weights, validation):
         logger.info("The shipped detectors know some validation images, so the start is cold.")
         return replace(options, cold=True)
     return options

@@ -88,7 +88,7 @@ class KeepBestModel(HookBase):
 
     def _detector(self, model: Any) -> Detector:
         cfg = self.trainer.cfg
-        return with_tiles(fast_detector(model, cfg.TEST.HALF_PRECISION), cfg)
+        return with_tiles(fast_detector(model, cfg.TEST.EXACT, compiles=False), cfg)
 
     def _score(self, model: Any) -> Scores:
         trainer = self.trainer

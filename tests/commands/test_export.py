@@ -19,7 +19,8 @@ from denet_d2 import Predictor
 from denet_d2.checkpoint import ModelInfo, load_detector, read_info, save_model
 from denet_d2.errors import UserError
 from denet_d2.export.agreement import agreement
-from denet_d2.inference.exported import OpenvinoSession, import_extra
+from denet_d2.inference.exported import OpenvinoSession
+from denet_d2.inference.runtimes import import_extra
 from denet_d2.modeling.build import build_detector
 from denet_d2.workflows import exporting
 
@@ -157,7 +158,7 @@ def test_openvino_scores_nearly_as_the_original(
 
 def test_only_the_first_shapes_and_the_frequent_ones_are_compiled_for(monkeypatch):
     core, model = Mock(), Mock()
-    monkeypatch.setattr(f"{OpenvinoSession.__module__}.openvino_core", lambda: core)
+    monkeypatch.setattr("denet_d2.inference.runtimes.openvino_core", lambda: core)
     session = OpenvinoSession(model)
 
     def compiled_after(heights):

@@ -116,5 +116,5 @@ def test_a_timm_model_trains_resumes_and_exports(denet, shapes, tmp_path):
     assert status == 0, messages
     image = shapes / "test/images/test0000.jpg"
     paths = tmp_path / "m.onnx", tmp_path
-    found = (Predictor(path, "cpu", 0, half_precision=False)(image)[:5] for path in paths)
+    found = (Predictor(path, "cpu", 0, exact=True)(image)[:5] for path in paths)
     assert_same_detections(*found, tolerance=0.05)

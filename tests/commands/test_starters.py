@@ -18,6 +18,7 @@ from denet_d2.workflows import start
 from denet_d2.workflows.options import TrainingOptions
 from denet_d2.workflows.plan import complete_options, plan
 
+ON_CPU = "MODEL.DEVICE", "cpu"
 RESNET = "timm/resnet18.tv_in1k"
 TRAINVAL = 5008  # of its 5011 images, three are copies
 
@@ -114,6 +115,7 @@ def test_the_start_is_cold_if_it_knows_a_validation_image(real_data):
     [
         ("coco", {}, "denet_vit"),
         ("bccd", {}, "denet18_plus"),
+        ("coco", {"minutes": 0.01, "cold": True, "overrides": ON_CPU}, "denet18_plus"),
         ("coco", {"scale": 1}, "denet18_plus"),
         ("coco", {"overrides": tuple(SLIM)}, "denet18_plus"),
     ],
@@ -121,12 +123,12 @@ def test_the_start_is_cold_if_it_knows_a_validation_image(real_data):
 def test_everyday_photos_get_the_transformer(real_data, data, given, model):
     training = load_dataset(real_data / data).splits["train"]
     options = TrainingOptions("denet18_plus", 320, **given)
-    assert start.choose_backbone(options, training).model == model
+    assert start.choose_backbone(options, training, []).model == model
 
 
 def test_the_resnet_stays_if_the_transformer_cannot_be_had(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(start, "familiar_share", lambda _: 1)
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
     go_offline(monkeypatch)
-    assert start.choose_backbone(TrainingOptions("denet18_plus"), []).model == "denet18_plus"
+    assert start.choose_backbone(TrainingOptions("denet18_plus"), [], []).model == "denet18_plus"
     assert "DENET_BACKBONES" in caplog.text

@@ -232,14 +232,14 @@ def test_the_plan_follows_the_data_and_the_device(tmp_path):
 
 
 def test_a_short_run_on_few_cores_takes_the_small_input(monkeypatch):
-    monkeypatch.setattr("denet_d2.workflows.plan.usable_cores", lambda: 2)
+    monkeypatch.setattr("denet_d2.workflows.options.usable_cores", lambda: 2)
     options = TrainingOptions(scale=0, overrides=("MODEL.DEVICE", "cpu"))
     chosen = [complete_options(replace(options, minutes=m), squares(10, 9)) for m in (5, 10, None)]
     assert [one.size for one in chosen] == [320, 416, 416]
 
 
 def test_a_short_run_takes_the_model_that_starts_warm(monkeypatch):
-    monkeypatch.setattr("denet_d2.workflows.plan.usable_cores", lambda: 2)
+    monkeypatch.setattr("denet_d2.workflows.options.usable_cores", lambda: 2)
     short = TrainingOptions("denet18_plus", 320, minutes=5, overrides=("MODEL.DEVICE", "cpu"))
     cases = short, replace(short, minutes=10), replace(short, cold=True)
     chosen = [pick_config(options, squares(200, 20)) for options in cases]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from denet_d2.export.onnx_nms import standard_nms
 from denet_d2.export.openvino_graph import save_openvino
-from denet_d2.inference.exported import import_extra, openvino_core
+from denet_d2.inference.runtimes import import_extra, openvino_core
 from denet_d2.ops import batched_nms
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

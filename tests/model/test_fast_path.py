@@ -13,7 +13,7 @@ from denet_d2.data.labels import to_proposals
 from denet_d2.engine.compilation import should_compile, static_parts
 from denet_d2.inference.cuda_graphs import CudaGraphs
 from denet_d2.inference.detectors import (
-    Bfloat16Detector,
+    CpuDetector,
     GraphDetector,
     accelerate,
     fast_detector,
@@ -65,7 +65,7 @@ def assert_near(actual, expected, share):
 @torch.no_grad()
 def test_the_fast_detector_finds_what_the_plain_model_does(config):
     model = lively_model(small_config(*config))
-    detector = fast_detector(model, half_precision=False)
+    detector = fast_detector(model, exact=True)
     for batch in (batch_of(1), batch_of(3), [sample(96, 128)]):
         for fast, plain in zip(detector(batch), model(batch), strict=True):
             assert_same_detections(fast["instances"][:20], plain["instances"][:20], 0.02)
@@ -249,7 +249,7 @@ def test_the_fast_detector_serves_hybrids_however_much_they_find(name, threshold
     model = lively_model(small_config(name, *SLIM, *few))
     rows = np.array([[4.0, 4, 30, 40, 0], [10, 20, 38, 60, 0]])[: 2 * (threshold == "0")]
     batch = [x | {"proposals": to_proposals(rows, x["image"])} for x in batch_of(1)]
-    fast, plain = (run(batch)[0]["instances"] for run in (fast_detector(model, False), model))
+    fast, plain = (run(batch)[0]["instances"] for run in (fast_detector(model, True), model))
     assert len(fast) == len(plain) == 3 * (threshold == "0")
     assert set(fast.get_fields()) == set(plain.get_fields())
     torch.testing.assert_close(fast.scores, plain.scores, atol=1e-4, rtol=0)
@@ -259,7 +259,7 @@ def test_the_fast_detector_serves_hybrids_however_much_they_find(name, threshold
 @torch.no_grad()
 def test_bfloat16_is_near_float32_and_does_not_depend_on_the_batch(name):
     model = lively_model(small_config(name, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0"))
-    detector, batch = Bfloat16Detector(fold(model)), batch_of(3)
+    detector, batch = CpuDetector(fold(model), torch.bfloat16, False), batch_of(3)
     together, (alone,) = detector(batch), detector(batch[1:2])
     assert alone["instances"].pred_boxes.tensor.dtype == torch.float32
     assert_same_detections(together[1]["instances"], alone["instances"], 0)

@@ -19,7 +19,7 @@ NARROW = [
     *("MODEL.RESNETS.RES2_OUT_CHANNELS", "64", "MODEL.DENET.HEAD.FC_DIMS", "(32,16)"),
     *("MODEL.DENET.HEAD.FEATURES", "8", "MODEL.DENET.HEAD.ROIS_PER_IMAGE", "32"),
     *("MODEL.ROI_HEADS.NUM_CLASSES", "3", "MODEL.RETINANET.NUM_CLASSES", "3"),
-    *("SOLVER.AMP.ENABLED", "False", "TEST.HALF_PRECISION", "False"),
+    *("SOLVER.AMP.ENABLED", "False", "TEST.EXACT", "True"),
     *("DATALOADER.NUM_WORKERS", "0"),
 ]
 # Any model in a fraction of a megabyte: a ResNet-50 may have any width.

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..inference.exported import import_extra
 from . import winograd
+from .runtimes import import_extra
 
-op = import_extra("openvino.opset13")
+op, passes = import_extra("openvino.opset13"), import_extra("openvino.passes")
 
 PHASES = len(winograd.OUTPUT_MIX)
 ROWS, COLUMNS = 2, 3  # the axes
@@ -103,7 +103,10 @@ def _is_whole_map(value: Any) -> bool:
 
 
 def apply_winograd(model: Any, min_channels: int) -> None:
-    """Rewrite a model whose constants are folded, in place."""
+    """Rewrite the convolutions of so many input channels or more, in place."""
+    manager = passes.Manager()
+    manager.register_pass(passes.ConstantFolding())
+    manager.run_passes(model)
     made: dict[Any, Phases] = {}
     split = cache(Phases.of)
 

@@ -1,0 +1,41 @@
+"""Loading and setting up ONNX Runtime and OpenVINO."""
+
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from ..errors import UserError
+
+
+def import_extra(name: str) -> Any:
+    # Unless told not to, ONNX Runtime reports its use to Microsoft, and OpenVINO to Intel.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise UserError(
+            f"This needs {name}. In denet_d2's source folder, run "
+            "`pip install --no-build-isolation '.[export]'`."
+        ) from error
+
+
+@cache
+def openvino_core() -> Any:
+    """Never freed: each core sets a signal stack, and freeing two makes the next Ctrl-C crash."""
+    return import_extra("openvino").Core()
+
+
+def compile_for_cpu(model: Any, **settings: str) -> Any:
+    """An OpenVINO model's inference request, on as many threads as PyTorch has."""
+    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return openvino_core().compile_model(model, "CPU", threads | settings).create_infer_request()
+
+
+def winograd_pays() -> bool:
+    """AMX multiplies too fast to repay the mixing of rows."""
+    return not torch.cpu._is_amx_tile_supported()
