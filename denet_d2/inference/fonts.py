@@ -3,14 +3,14 @@
 import logging
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
-
-from matplotlib.ft2font import FT2Font
+from importlib.metadata import distribution
 
 logger = logging.getLogger(__name__)
 
 # Pillow's own font has only Latin letters.
-DEFAULT_FONT = str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+DEFAULT_FONT = str(
+    distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+)
 
 
 def font_for(text: str) -> str | None:
@@ -31,6 +31,8 @@ def _search(characters: str) -> str | None:
 
 
 def _covers(path: str, characters: str) -> bool:
+    from matplotlib.ft2font import FT2Font  # a run that draws nothing need not wait for it
+
     with suppress(OSError, RuntimeError):  # a file that FreeType cannot read
         font = FT2Font(path)
         return font.scalable and all(font.get_char_index(ord(char)) for char in characters)
