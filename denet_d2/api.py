@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
 from .checkpoint import MODEL_FILE, read_info
+from .checkpoint.starters import model_of
 from .config import class_count_node
 from .config.limits import with_raised_limits
 from .data import load_dataset
@@ -88,7 +89,7 @@ def train(
     started, out = started or time.time(), Path(out).expanduser()
     given = ({"MODEL.DENET.BACKBONE": backbone} if backbone else {}) | dict(settings or {})
     overrides = tuple(str(word) for pair in given.items() for word in pair)
-    name = None if model is None else str(model)
+    name = None if model is None else model_of(str(model))
     options = TrainingOptions(
         name, size, epochs, minutes, train_split, val_split, overrides, scale, skip_broken, cold
     )

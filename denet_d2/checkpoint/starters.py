@@ -1,5 +1,11 @@
 """The detectors that come with the package. Their files lack the backbone if that was frozen."""
 
+import atexit
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +33,14 @@ def is_starter(source: str | Path) -> bool:
     """Whether it is one's name or file. A user's own file or run keeps such a name."""
     path = Path(source)
     is_taken = path.is_file() or (path / MODEL_FILE).is_file()
-    return path == shipped_file(path.stem) or (str(source) in STARTERS and not is_taken)
+    return path.resolve() == shipped_file(path.stem).resolve() or (
+        str(source) in STARTERS and not is_taken
+    )
+
+
+def model_of(source: str) -> str:
+    """A shipped detector's model, which starts from it and has a recipe for any data."""
+    return STARTERS[Path(source).stem] if is_starter(source) else source
 
 
 def starter_description(source: str | Path) -> dict[str, Any]:
@@ -40,12 +53,24 @@ def starter_file(source: str | Path) -> Path:
     shipped, description = shipped_file(name := Path(source).stem), starter_description(source)
     if not (frozen := description.pop("frozen", None)):
         return shipped
-    whole = cache_folder() / "starters" / f"{name}-{description['crc32']:08x}.safetensors"
+    whole = (
+        _writable(cache_folder() / "starters") / f"{name}-{description['crc32']:08x}.safetensors"
+    )
     if not whole.is_file():
         tensors = frozen_tensors(frozen) | read_tensors(shipped)["model"]
-        whole.parent.mkdir(parents=True, exist_ok=True)
         write_model_file(whole, tensors, description)
     return whole
+
+
+@cache
+def _writable(folder: Path) -> Path:
+    """The folder, or a temporary one: a read-only home costs only time."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    atexit.register(shutil.rmtree, temporary := Path(tempfile.mkdtemp()), ignore_errors=True)
+    return temporary
 
 
 def frozen_tensors(frozen: dict[str, str]) -> dict[str, Tensor]:

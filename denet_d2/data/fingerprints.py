@@ -10,7 +10,7 @@ from .file_cache import cached
 from .labels import Record
 
 # With 64 bits, the chance that any two of a million images collide is 3 in 100 million.
-_DIGITS, _V1_DIGITS = 16, 12
+_DIGITS, _V1_DIGITS, _NAME_DIGITS = 16, 12, 14
 
 
 def fingerprints(records: Sequence[Record]) -> list[str]:
@@ -30,10 +30,16 @@ def _fingerprint_v1(record: Record) -> str:
     return hashlib.blake2b(content, digest_size=_V1_DIGITS // 2).hexdigest()
 
 
+def name_fingerprint(record: Record) -> str:
+    """A hash of an image's name and size, by which any copy of a public dataset is known."""
+    name = f"{Path(record['file_name']).stem} {record.get('width')} {record.get('height')}"
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:_NAME_DIGITS]
+
+
 def were_trained_on(records: Sequence[Record], trained_on: frozenset[str]) -> list[bool]:
     """For each dataset dict, whether its image is in a model's `trained_on`.
 
-    That set may hold the results of `fingerprints`, release 0.4's shorter ones, or both.
+    That set may hold the results of `fingerprints`, of `name_fingerprint`, and release 0.4's.
     """
     if not trained_on:
         return [False] * len(records)
@@ -41,4 +47,5 @@ def were_trained_on(records: Sequence[Record], trained_on: frozenset[str]) -> li
     if any(len(known) == _V1_DIGITS for known in trained_on):
         pairs = zip(records, hashes, strict=True)
         trained_on |= {new for record, new in pairs if _fingerprint_v1(record) in trained_on}
-    return [content in trained_on for content in hashes]
+    pairs = zip(records, hashes, strict=True)
+    return [new in trained_on or name_fingerprint(record) in trained_on for record, new in pairs]

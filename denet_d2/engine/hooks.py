@@ -12,6 +12,7 @@ from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
+from ..devices import usable_cores
 from ..processes import in_first_process
 
 logger = logging.getLogger(__name__)
@@ -69,18 +70,15 @@ class ShareCores(HookBase):
         self.trainer.cleanup.callback(torch.set_num_threads, self._most)
 
     def _clocks(self) -> tuple[float, float]:
-        """The time, and the seconds of our cores that were idle or ours."""
+        """The time, and the seconds that other programs have had of our cores."""
         cores = psutil.cpu_times(percpu=True)
         ours = [cores[core] for core in os.sched_getaffinity(0) if core < len(cores)]
-        # What a virtual machine's host takes, it would take from fewer threads too.
-        return time.monotonic(), time.process_time() + sum(
-            c.idle + c.iowait + c.steal for c in ours
-        )
+        return time.monotonic(), sum(c.user + c.nice + c.system for c in ours) - time.process_time()
 
     def after_step(self) -> None:
         if time.monotonic() - self._last[0] >= LOAD_SECONDS:
             before, self._last = self._last, self._clocks()
-            free = (self._last[1] - before[1]) / (self._last[0] - before[0])
+            free = usable_cores() - (self._last[1] - before[1]) / (self._last[0] - before[0])
             torch.set_num_threads(min(max(int(free + 0.4), 1), self._most))
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -43,10 +43,10 @@ def _fold_fc_head(head: FCHead) -> None:
 
 
 def _fold_timm_layer(layer: nn.Module, conv_name: str, norm_name: str) -> None:
-    conv, norm = getattr(layer, conv_name), getattr(layer, norm_name)
-    if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
+    conv, norm = getattr(layer, conv_name, None), getattr(layer, norm_name, None)
+    if type(conv) is nn.Conv2d and type(norm).__name__ == "BatchNormAct2d":
         conv.weight, conv.bias = _fold(conv.weight, conv.bias, norm)
-        setattr(layer, norm_name, norm.act)
+        setattr(layer, norm_name, cast(Any, norm).act)
 
 
 @torch.no_grad()

@@ -32,7 +32,8 @@ def openvino_core() -> Any:
 
 def compile_for_cpu(model: Any, **settings: str) -> Any:
     """An OpenVINO model's inference request, on as many threads as PyTorch has."""
-    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    # Pinned, the threads of several processes would all sit on the first cores.
+    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
     return openvino_core().compile_model(model, "CPU", threads | settings).create_infer_request()
 
 

@@ -86,6 +86,8 @@ class TrainingOptions:
                     f"The run in {folder} began with another --{name.replace('_', '-')}. Leave "
                     "that option out, or give another --out."
                 )
+        if self.cold and not saved.cold:
+            raise UserError(f"The run in {folder} began without --cold. Give another --out.")
         settings = saved._by_key()
         if self.epochs or self.minutes:
             saved = replace(saved, epochs=self.epochs, minutes=self.minutes)

@@ -10,7 +10,7 @@ from detectron2.utils import comm
 
 from ..checkpoint import read_info
 from ..checkpoint.model_file import is_safetensors, read_description
-from ..checkpoint.starters import is_starter
+from ..checkpoint.starters import STARTERS, is_starter, model_of
 from ..config import (
     class_count_node,
     default_config,
@@ -88,7 +88,7 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     )
     resnet = "denet18_plus" if on_cpu else "denet34_plus"
     usual = "denet_vit" if is_dinov2(given.MODEL.DENET.BACKBONE) else resnet
-    model = options.model or (weights if is_ours else usual)
+    model = options.model or (model_of(weights) if is_ours else usual)
     scale = _choose_scale(options, model, training)
     options = replace(options, model=model, scale=scale)
     if options.size:
@@ -196,6 +196,10 @@ def plan(
         if weights := warm_weights(name, options):
             cfg.MODEL.WEIGHTS = weights
             logger.info(f"Training starts from {Path(weights).stem}. For ImageNet, add --cold.")
+        elif name in STARTERS.values() and not options.cold:
+            logger.info(
+                "The settings give other weights or layers, so no shipped detector is used."
+            )
         # Testing follows the size of training, however that is given.
         sized = "INPUT.MIN_SIZE_TRAIN" in overrides
         set_input_size(cfg, max(options.settings().INPUT.MIN_SIZE_TRAIN) if sized else options.size)

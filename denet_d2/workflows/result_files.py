@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..data.datasets import same_classes
+from ..data.datasets.class_names import class_positions
 from ..errors import UserError, attempt
 from ..files import OutputFolder
 from .results import Result, Results, Row
@@ -116,12 +116,11 @@ class CocoIds:
             raise UserError(
                 f"{path} is no COCO file with images and categories: {error}"
             ) from error
-        self._categories = {
-            name: ids.get(name, ids[spellings[0]])  # spelling decides only a tie
-            for spellings in same_classes([*ids, *classes])
-            if spellings[0] in ids
-            for name in spellings
-        }
+        numbers, places = (
+            [*ids.values()],
+            zip(classes, class_positions(classes, [*ids]), strict=True),
+        )
+        self._categories = {name: numbers[place] for name, place in places if place >= 0}
         if unknown := [name for name in classes if name not in self._categories]:
             raise UserError(f"{path} has no category for: {', '.join(unknown)}.")
 

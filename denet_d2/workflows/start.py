@@ -5,8 +5,10 @@ import re
 from dataclasses import replace
 from statistics import fmean
 
+from ..checkpoint.architecture import ADAPTABLE, FROM_DATA, architecture_of, differences
 from ..checkpoint.reading import training_images_of
 from ..checkpoint.starters import STARTERS, shipped_file, starter_file
+from ..config import load_config, named_configs
 from ..data.fingerprints import were_trained_on
 from ..data.labels import Record
 from ..data.splits import fixed_order
@@ -21,15 +23,15 @@ logger = logging.getLogger(__name__)
 SAMPLED_IMAGES = 32
 # From this share of familiar objects on, the images are taken for everyday photos.
 FAMILIAR = 0.1
-# The settings under which a shipped detector's weights may not fit. The stride picks a config.
-_OWN_MODEL = re.compile(
-    r"MODEL\.(?!DEVICE|BACKBONE\.FREEZE_AT|DENET\.(STRIDE|SEARCH)|.*(THRESH|LOSS_WEIGHT))"
-    r"|INPUT\.FORMAT"
-)
+# The settings that give a model other tensors, though its architecture does not list them.
+_OTHER_TENSORS = re.compile(r"MODEL\.(.*(WEIGHTS|NORM|_ON)$|META_ARCH|PROPOSAL_GENERATOR)")
 
 
-def _has_own_model(options: TrainingOptions) -> bool:
-    return any(map(_OWN_MODEL.match, options.overrides[::2]))
+def _is_changed(model: str, options: TrainingOptions) -> bool:
+    """Whether the settings give the config of this name other weights or layers."""
+    plain, own = (load_config(named_configs()[model], words) for words in ((), options.overrides))
+    has_other_layers = differences(architecture_of(plain), own, (*FROM_DATA, *ADAPTABLE))
+    return bool(has_other_layers) or any(map(_OTHER_TENSORS.match, options.overrides[::2]))
 
 
 def _knows(weights: str, records: list[Record]) -> bool:
@@ -49,8 +51,12 @@ def choose_backbone(
     options: TrainingOptions, training: list[Record], validation: list[Record]
 ) -> TrainingOptions:
     """Complete options, with denet_vit in place of the default model on everyday photos."""
+    if options.model not in named_configs():  # MODEL.WEIGHTS is a model to fine-tune
+        return options
     # Attention takes the square of a tile's area.
-    if options.scale or _has_own_model(options) or "MODEL.DENET.STRIDE" in options.overrides:
+    if options.scale or any(
+        _is_changed(str(name), options) for name in (options.model, "denet_vit")
+    ):
         return options
     # Untrained heads need more steps than the slow model makes in a short run.
     if options.is_short() and (options.cold or _knows(str(shipped_file("starter")), validation)):
@@ -72,7 +78,7 @@ def choose_backbone(
 def warm_weights(model: str, options: TrainingOptions) -> str | None:
     """The shipped detector that the config named `model` starts from, as MODEL.WEIGHTS."""
     names = [name for name, own in STARTERS.items() if own == model]
-    is_warm = names and not options.cold and not _has_own_model(options)
+    is_warm = names and not options.cold and not _is_changed(model, options)
     return str(shipped_file(names[0])) if is_warm else None
 
 

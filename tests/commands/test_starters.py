@@ -1,9 +1,11 @@
 """The shipped detectors, and how `denet train` starts from them. These download two backbones."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from small import SLIM
 
@@ -20,7 +22,7 @@ from denet_d2.workflows.plan import complete_options, plan
 
 ON_CPU = "MODEL.DEVICE", "cpu"
 RESNET = "timm/resnet18.tv_in1k"
-TRAINVAL = 5008  # of its 5011 images, three are copies
+KNOWN = 5011 + 5008  # VOC2007 trainval by name, and by content, in which three are copies
 
 
 def go_offline(monkeypatch):
@@ -32,7 +34,7 @@ def test_the_files_are_small_and_hold_no_frozen_tensor():
     assert sum(shipped_file(name).stat().st_size for name in STARTERS) <= 25e6
     for name in STARTERS:
         description, tensors = starter_description(name), load_file(shipped_file(name))
-        assert (len(description["classes"]), len(description["trained_on"])) == (20, TRAINVAL)
+        assert (len(description["classes"]), len(description["trained_on"])) == (20, KNOWN)
         assert {tensor.dtype for tensor in tensors.values() if tensor.dim() > 1} == {torch.half}
         if frozen := description.get("frozen"):
             assert not any(key.startswith(frozen["prefix"]) for key in tensors)
@@ -66,6 +68,13 @@ def test_a_local_backbone_serves_offline_and_is_checked(tmp_path, monkeypatch):
     assert whole["backbone.bottom_up.stem.conv1.weight"].equal(load_file(local)["conv1.weight"])
 
 
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path / "file")
+    monkeypatch.chdir(shipped_file("starter_r18").parent)
+    assert "frozen" not in read_description(read_info("starter_r18.safetensors").cfg.MODEL.WEIGHTS)
+
+
 def test_a_users_run_keeps_its_name(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "starter_nano").mkdir()
@@ -77,13 +86,16 @@ def test_a_users_run_keeps_its_name(run, tmp_path, monkeypatch):
 def test_a_warm_run_writes_a_whole_model_that_remembers_the_starters_images(shapes, tmp_path):
     frozen = {"SOLVER.BASE_LR": 0, "MODEL.BACKBONE.FREEZE_AT": 5}
     model = denet_d2.train(
-        shapes, tmp_path, model="denet18_plus_fine", size=96, epochs=0.1, settings=frozen
+        shapes, tmp_path, model="starter_r18", size=96, epochs=0.1, settings=frozen
     ).model_file
     tensors, first = load_file(model), load_file(starter_file("starter_r18"))
     for key in ("backbone.stages.0.conv.weight", "backbone.bottom_up.res5.1.conv2.weight"):
         assert tensors[key].equal(first[key].float())
+    with pytest.raises(UserError, match="without --cold"):
+        denet_d2.train(shapes, tmp_path, model="starter_r18", resume=True, cold=True)
     description = read_description(model)
-    assert "frozen" not in description and len(description["trained_on"]) == TRAINVAL + 24
+    assert "SEED" not in description["config"]  # the recipe of the shipped file is not inherited
+    assert "frozen" not in description and len(description["trained_on"]) == KNOWN + 24
 
 
 @pytest.mark.parametrize(
@@ -91,7 +103,9 @@ def test_a_warm_run_writes_a_whole_model_that_remembers_the_starters_images(shap
     [
         ({}, "starter_nano"),
         ({"overrides": ("SOLVER.BASE_LR", "0.1", "MODEL.DEVICE", "cpu")}, "starter_nano"),
+        ({"overrides": ("MODEL.DENET.HEAD.NMS_CANDIDATES", "500")}, "starter_nano"),
         ({"cold": True}, "hf://"),
+        ({"overrides": ("MODEL.DENET.STRIDE", "16")}, "hf://"),
         ({"overrides": ("MODEL.DENET.HEAD.FC_DIMS", "(8,)")}, "hf://"),
         ({"overrides": ("MODEL.WEIGHTS", "mine.pth")}, "mine.pth"),
     ],
@@ -103,11 +117,15 @@ def test_the_start_is_warm_unless_the_user_says_otherwise(shapes, tmp_path, give
     assert weights in cfg.MODEL.WEIGHTS
 
 
-def test_the_start_is_cold_if_it_knows_a_validation_image(real_data):
+def test_the_start_is_cold_if_it_knows_a_validation_image(real_data, tmp_path):
     splits, options = load_dataset(real_data / "VOC2007").splits, TrainingOptions("denet_nano")
     unseen, seen = splits["test"][:5], splits["trainval"][:1]
     assert not start.keep_validation_unseen(options, "denet_nano", unseen).cold
     assert start.keep_validation_unseen(options, "denet_nano", unseen + seen).cold
+    Image.open(seen[0]["file_name"]).save(copy := tmp_path / Path(seen[0]["file_name"]).name)
+    assert start.keep_validation_unseen(
+        options, "denet_nano", [seen[0] | {"file_name": str(copy)}]
+    ).cold
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,14 @@ def assert_near(actual, expected, share):
 
 
 @pytest.mark.parametrize(
-    "config", [*MODELS, ("faster_rcnn_r18",), ("denet_nano",)], ids=lambda config: config[0]
+    "config",
+    [
+        *MODELS,
+        ("faster_rcnn_r18",),
+        ("denet_nano",),
+        ("denet18_plus", "MODEL.DENET.BACKBONE", "timm/efficientvit_b0"),
+    ],
+    ids=lambda config: config[0],
 )
 @torch.no_grad()
 def test_the_fast_detector_finds_what_the_plain_model_does(config):

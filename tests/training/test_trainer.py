@@ -14,7 +14,7 @@ from denet_d2.config import CONFIGS, load_config
 from denet_d2.data import loaders
 from denet_d2.data.labels import training_input
 from denet_d2.data.loaders import TrainingSamples
-from denet_d2.engine import memory, schedule
+from denet_d2.engine import hooks, memory, schedule
 from denet_d2.engine.optimizer import build_optimizer
 from denet_d2.engine.schedule import TimeLimit, base_rate, rate_factor, total_steps
 from denet_d2.errors import UserError
@@ -161,3 +161,16 @@ def test_old_checkpoints_are_pruned_and_a_folder_serves_one_run(tmp_path):
     assert store.load_latest() == {"iteration": 4}
     with pytest.raises(UserError, match="--resume"), store.claim(False):
         pass
+
+
+@pytest.mark.parametrize(
+    ("others", "threads"), [(0, 4), (0.1, 4), (0.7, 3), (2, 2), (4, 1), (-3, 4)]
+)
+def test_training_leaves_busy_cores_to_others(others, threads, monkeypatch):
+    hook, chosen = hooks.ShareCores(), []
+    hook._most, hook._last = 4, (-10, 0)
+    monkeypatch.setattr(hooks, "usable_cores", lambda: 4)
+    monkeypatch.setattr(hook, "_clocks", lambda: (0, 10 * others))
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    hook.after_step()
+    assert chosen == [threads]

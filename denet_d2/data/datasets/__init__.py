@@ -1,6 +1,5 @@
 """COCO, Pascal VOC, YOLO, LabelMe, CVAT and CSV datasets as Detectron2 dataset dicts."""
 
-from .class_names import same_classes
 from .load import Dataset, load_dataset
 from .registration import register_dataset, register_split
 from .summary import small_share, summarize
@@ -10,7 +9,6 @@ __all__ = [
     "load_dataset",
     "register_dataset",
     "register_split",
-    "same_classes",
     "small_share",
     "summarize",
 ]
