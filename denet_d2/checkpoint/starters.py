@@ -53,9 +53,7 @@ def starter_file(source: str | Path) -> Path:
     shipped, description = shipped_file(name := Path(source).stem), starter_description(source)
     if not (frozen := description.pop("frozen", None)):
         return shipped
-    whole = (
-        _writable(cache_folder() / "starters") / f"{name}-{description['crc32']:08x}.safetensors"
-    )
+    whole = _writable(cache_folder() / "starters") / f"{name}-{sha256(shipped)[:12]}.safetensors"
     if not whole.is_file():
         tensors = frozen_tensors(frozen) | read_tensors(shipped)["model"]
         write_model_file(whole, tensors, description)
