@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 # Each shape costs a pause of a few seconds, and a copy of the weights.
 CALLS_BEFORE, MAX_SHAPES = 16, 4
+# A graph also keeps its maps, so all of a part's inputs may have as many values as one large tile.
+MAX_VALUES = 4e6
 # OpenVINO's name of each precision, and by what share of its largest value an output may be off.
 PRECISIONS = {"float32": ("f32", 1e-3), "bfloat16": ("bf16", 0.1)}
 
@@ -61,7 +63,7 @@ class CompiledPart(nn.Module):
         shapes = tuple(x.shape for x in inputs)
         with self._lock:
             self._calls[shapes] += 1
-            if self._calls[shapes] == CALLS_BEFORE and len(self._graphs) < MAX_SHAPES:
+            if self._calls[shapes] == CALLS_BEFORE and self._has_room_for(shapes):
                 try:
                     self._graphs[shapes] = self._compile(inputs)
                 except Exception as error:  # a user's own layers may do what no graph can
@@ -70,6 +72,10 @@ class CompiledPart(nn.Module):
             if graph := self._graphs.get(shapes):
                 return graph(*inputs)
         return self.part(*inputs)
+
+    def _has_room_for(self, shapes: tuple[torch.Size, ...]) -> bool:
+        values = sum(known[0].numel() for known in (*self._graphs, shapes))
+        return len(self._graphs) < MAX_SHAPES and values <= MAX_VALUES
 
     def _compile(self, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         expected, layout = tree_flatten(self.part(*inputs))

@@ -81,3 +81,10 @@ def test_only_a_few_shapes_get_a_graph():
     for length in [*range(1, 9)] * 2:
         assert part(-torch.ones(length)).equal(torch.zeros(length))
     assert len(graphs_of(part)) == compiled.MAX_SHAPES
+
+
+def test_large_shapes_get_fewer_graphs():
+    part = CompiledPart(torch.nn.ReLU(), "float32")
+    for length in [3_000_000, 2_000_000, 5] * 2:
+        part(torch.ones(length))
+    assert [shapes[0].numel() for shapes in part._graphs] == [3_000_000, 5]
