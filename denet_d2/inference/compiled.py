@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 
 # Each shape costs a pause of a few seconds, and a copy of the weights.
 CALLS_BEFORE, MAX_SHAPES = 16, 4
-# A graph also keeps its maps, so all of a part's inputs may have as many values as one large tile.
-MAX_VALUES = 4e6
+# A graph also keeps its maps, for a tile hundreds of megabytes. It bounds all of a part's inputs.
+MAX_VALUES = 2.5e6
 # OpenVINO's name of each precision, and by what share of its largest value an output may be off.
 PRECISIONS = {"float32": ("f32", 1e-3), "bfloat16": ("bf16", 0.1)}
 

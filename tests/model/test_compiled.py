@@ -85,6 +85,6 @@ def test_only_a_few_shapes_get_a_graph():
 
 def test_large_shapes_get_fewer_graphs():
     part = CompiledPart(torch.nn.ReLU(), "float32")
-    for length in [3_000_000, 2_000_000, 5] * 2:
+    for length in [2_000_000, 1_000_000, 5] * 2:
         part(torch.ones(length))
-    assert [shapes[0].numel() for shapes in part._graphs] == [3_000_000, 5]
+    assert [shapes[0].numel() for shapes in part._graphs] == [2_000_000, 5]
