@@ -18,14 +18,16 @@ from throughput import write_dataset
 from denet_d2 import Predictor, predict
 from denet_d2.allocator import keep_freed_memory
 from denet_d2.data.images import read_image
+from denet_d2.data.labels import Record
 from denet_d2.evaluation.coco import CocoMetrics
 from denet_d2.evaluation.rates import rates_at
 from denet_d2.evaluation.scoring import Matcher, to_scores
+from denet_d2.inference.compiled import CALLS_BEFORE
 from denet_d2.inference.video import Frame, Video
 from denet_d2.pipeline import map_ahead
 from denet_d2.reports.video import video_writer
 
-PHOTOS, FRAMES = 64, 120
+PHOTOS, FRAMES = 96, 120
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
 
 
@@ -40,11 +42,16 @@ def seconds_each(items: Iterable[object]) -> float:
     return (times[-1] - times[0]) / (len(times) - 1)
 
 
+def model_seconds(predictor: Predictor, inputs: Record) -> float:
+    predictor.detector([inputs] * CALLS_BEFORE)
+    return seconds_each(predictor.detector([inputs]) for _ in range(40))
+
+
 def print_share(name: str, model: str, source: Path, out: Path | None, floor: float) -> None:
     marks: list[float] = []
     predict(model, source, out, report=lambda _: marks.append(time.perf_counter()))
-    # By the first result, the reading is two batches ahead, and it ends as much earlier.
-    each = (marks[-17] - marks[7]) / (len(marks) - 24)
+    # After the compilation, and before the reading, which is two batches ahead, ends.
+    each = (marks[-17] - marks[31]) / (len(marks) - 48)
     print(f"{name}: {1 / each:.1f} a second, {floor / each:.0%} of decoding and the model alone")
 
 
@@ -103,7 +110,7 @@ def main(model: str, scratch: Path) -> None:
     write_dataset(folder := scratch / "photos", (4000, 3000), 1, PHOTOS)
     photos, predictor = sorted(folder.glob("*.jpg")), Predictor(model)
     inputs = predictor.mapper.prepare(photos[0])
-    per_image = seconds_each(predictor.detector([inputs]) for _ in range(40))
+    per_image = model_seconds(predictor, inputs)
     print(f"The model: {1000 * per_image:.1f} ms")
     decoding = seconds(lambda: [*map_ahead(predictor.mapper.prepare, photos, 8)]) / PHOTOS
     print_share("12-megapixel photos", model, folder, None, per_image + decoding)
@@ -114,7 +121,7 @@ def main(model: str, scratch: Path) -> None:
         for frame in frames:
             add(frame.pixels, frame)
     wide = predictor.mapper.prepare(frames[0].pixels)
-    floor = seconds_each(Video(video)) + seconds_each(predictor.detector([wide]) for _ in range(40))
+    floor = seconds_each(Video(video)) + model_seconds(predictor, wide)
     print_share("1080p video", model, video, None, floor)
     print_share("1080p video, drawn", model, video, scratch / "drawn", floor)
 

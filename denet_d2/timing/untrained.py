@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling.backbone.resnet import BasicBlock, BottleneckBlock
 from torch import Tensor, nn
 
@@ -32,6 +33,8 @@ def busy_model(cfg: CfgNode, example: Record) -> Any:
         if isinstance(module, BasicBlock | BottleneckBlock):
             # Without real statistics, the features would grow with every block and overflow.
             getattr(module, "conv3", module.conv2).norm.weight.fill_(0.2)
+        elif isinstance(module, nn.BatchNorm2d | FrozenBatchNorm2d):
+            module.bias.normal_(0, 0.02)  # a compiler drops zeros, and then builds another graph
         elif isinstance(module, nn.Conv2d | nn.Linear) and not module.weight.any():
             hooks.append(module.register_forward_pre_hook(_spread_outputs))
     if hooks:

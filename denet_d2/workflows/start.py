@@ -21,8 +21,8 @@ from .surroundings import quiet_libraries
 logger = logging.getLogger(__name__)
 
 SAMPLED_IMAGES = 32
-# From this share of familiar objects on, the images are taken for everyday photos.
-FAMILIAR = 0.1
+# COCO has 0.22 and more. Aquarium has 0.14, and there the two backbones are level.
+FAMILIAR = 0.18
 # The settings that give a model other tensors, though its architecture does not list them.
 _OTHER_TENSORS = re.compile(r"MODEL\.(.*(WEIGHTS|NORM|_ON)$|META_ARCH|PROPOSAL_GENERATOR)")
 
