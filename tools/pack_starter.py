@@ -20,10 +20,8 @@ def pack(name: str, run: Path) -> None:
     # Users' copies of VOC need not have the bytes of the one that was trained on.
     seen = info.trained_on.union(map(name_fingerprint, training_records(recipe)))
     recipe.MODEL.DEVICE = "cpu"
-    model = load_detector(
-        shipped := replace(info, cfg=recipe, trained_on=seen), info.cfg.MODEL.WEIGHTS
-    )
-    description = describe(shipped)
+    shipped = replace(info, cfg=recipe, trained_on=seen)
+    model, description = load_detector(shipped, info.cfg.MODEL.WEIGHTS), describe(shipped)
     # Batch norm's variances can leave half precision's range, and take little room.
     tensors = {
         key: (tensor.half() if tensor.dim() > 1 else tensor).contiguous()

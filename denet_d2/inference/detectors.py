@@ -109,9 +109,11 @@ class GraphDetector(Detector):
         super().__init__(model)
         self._full = model, CudaGraphs(model.detect, model.device)
         self.graphs = self._full[1]
+        if exact:
+            return
         half = copy.deepcopy(model)
         to_half(half, torch.float16)
-        if not exact and all(weights.isfinite().all() for weights in half.parameters()):
+        if all(weights.isfinite().all() for weights in half.parameters()):
             self.model, self.precision = half, "float16"
             self.graphs = CudaGraphs(partial(_detect_or_overflow, half), model.device)
 

@@ -116,10 +116,8 @@ class CocoIds:
             raise UserError(
                 f"{path} is no COCO file with images and categories: {error}"
             ) from error
-        numbers, places = (
-            [*ids.values()],
-            zip(classes, class_positions(classes, [*ids]), strict=True),
-        )
+        numbers = [*ids.values()]
+        places = zip(classes, class_positions(classes, [*ids]), strict=True)
         self._categories = {name: numbers[place] for name, place in places if place >= 0}
         if unknown := [name for name in classes if name not in self._categories]:
             raise UserError(f"{path} has no category for: {', '.join(unknown)}.")
