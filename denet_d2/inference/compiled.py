@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..modeling.meta_arch import has_static_shapes
-from .runtimes import compile_for_cpu, import_extra, winograd_pays
+from .runtimes import compile_for_cpu, convert_to_openvino, winograd_pays
 
 logger = logging.getLogger(__name__)
 
@@ -107,8 +107,7 @@ def _convert(part: nn.Module, inputs: tuple[Tensor, ...]) -> Any:
         traced = torch.jit.trace(
             _Flattened(copy.deepcopy(part).float()), example, check_trace=False
         )
-        shapes = [list(x.shape) for x in example]
-        model = import_extra("openvino").convert_model(traced, input=shapes, example_input=example)
+        model = convert_to_openvino(traced, example)
     if winograd_pays():
         apply_winograd(model, 64)
     return model

@@ -30,6 +30,16 @@ def openvino_core() -> Any:
     return import_extra("openvino").Core()
 
 
+def convert_to_openvino(traced: torch.nn.Module, example: tuple[torch.Tensor, ...]) -> Any:
+    """For the shapes of `example`."""
+    convert, log = import_extra("openvino").convert_model, import_extra("openvino.tools.ovc.logger")
+    state = log.get_logger_state()
+    try:
+        return convert(traced, input=[list(x.shape) for x in example], example_input=example)
+    finally:
+        log.restore_logger_state(state)  # a failure would leave the root logger muted
+
+
 def compile_for_cpu(model: Any, **settings: str) -> Any:
     """An OpenVINO model's inference request, on as many threads as PyTorch has."""
     # Pinned, the threads of several processes would all sit on the first cores.

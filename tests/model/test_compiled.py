@@ -18,6 +18,10 @@ def soon(monkeypatch):
     monkeypatch.setattr(compiled, "CALLS_BEFORE", 2)
 
 
+def root_logger_state():
+    return logging.root.level, [*logging.root.handlers], [*logging.root.filters]
+
+
 def graphs_of(model):
     parts = (module for module in model.modules() if isinstance(module, CompiledPart))
     return [graph for part in parts for graph in part._graphs.values()]
@@ -37,15 +41,14 @@ def graphs_of(model):
 @torch.no_grad()
 def test_a_frequent_shape_is_compiled_and_finds_the_same(config, graphs):
     model = lively_model(small_config(*config))
-    detector, root = CpuDetector(fold(model), torch.float32, True), logging.getLogger()
-    before = root.level, [*root.handlers]
+    detector, before = CpuDetector(fold(model), torch.float32, True), root_logger_state()
     detector([sample(64, 90)])
     assert not graphs_of(detector._inner.model)
     images = [sample(64, 90, seed=seed) for seed in range(1, 5)]
     with ThreadPoolExecutor(2) as pool:
         outputs = list(pool.map(detector, ([image] for image in images)))
     assert [*map(bool, graphs_of(detector._inner.model))] == [True] * graphs
-    assert not graphs_of(detector.model) and before == (root.level, root.handlers)
+    assert not graphs_of(detector.model) and root_logger_state() == before
     for (fast,), image in zip(outputs, images, strict=True):
         assert_same_detections(fast["instances"][:10], model([image])[0]["instances"][:10], 0.05)
 
@@ -72,8 +75,9 @@ class Unconvertible(torch.nn.Module):
 @pytest.mark.parametrize("layer", [Untraceable(), Unconvertible()], ids=lambda x: type(x).__name__)
 def test_a_layer_without_a_true_graph_stays_in_pytorch(layer):
     part, x = CompiledPart(layer, "float32"), torch.ones(2, 3)
+    before = root_logger_state()
     assert all(part(x).equal(layer(x)) for _ in range(3))
-    assert graphs_of(part) == [None]
+    assert graphs_of(part) == [None] and root_logger_state() == before
 
 
 def test_only_a_few_shapes_get_a_graph():
