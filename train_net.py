@@ -19,7 +19,7 @@ from detectron2.utils.logger import setup_logger
 
 from denet_d2.allocator import keep_freed_memory
 from denet_d2.checkpoint import ModelInfo, load_detector, read_info
-from denet_d2.checkpoint.starters import is_starter
+from denet_d2.checkpoint.starters import starter_name
 from denet_d2.checkpoint.weights import with_data_settings
 from denet_d2.config import class_count_node, load_config, override
 from denet_d2.config.stock_keys import warn_of_unused_keys
@@ -31,7 +31,7 @@ from denet_d2.errors import UserError, exit_on_user_error
 
 def setup(args: argparse.Namespace) -> CfgNode:
     """The config of a YAML file or a model file, with the command line's settings."""
-    if args.config_file.endswith(".safetensors") or is_starter(args.config_file):
+    if args.config_file.endswith(".safetensors") or starter_name(args.config_file):
         cfg = read_info(args.config_file).cfg
         override(cfg, args.opts)
     else:

@@ -10,12 +10,13 @@ from detectron2.config import CfgNode
 from ..config import default_config, training_size
 from ..config.queries import flatten, unused
 
-# Where the model runs, how it learns, what it keeps of its results, and which parts it has, which
-# the tensors' names show.
+# Which weights and parts a model has, which its tensors show.
+SHOWN_BY_TENSORS = re.compile(r"\.(WEIGHTS|NORM)$|META_ARCHITECTURE|_ON$|PROPOSAL_GENERATOR")
+# Those, and where the model runs, how it learns, and what it keeps of its results.
 _FREE = re.compile(
-    r"\.(WEIGHTS|DEVICE|FREEZE_AT|NORM|NUM_CLASSES|SVD_RANK|ROI_SAMPLER|TRAIN_ON_PRED_BOXES)$"
+    r"\.(DEVICE|FREEZE_AT|NUM_CLASSES|SVD_RANK|ROI_SAMPLER|TRAIN_ON_PRED_BOXES)$"
     r"|LOSS|SMOOTH_L1|IOU|_PER_IMAGE|POSITIVE_FRACTION|APPEND_GT|THRESH|TOPK|CANDIDATES|\.SEARCH\."
-    r"|META_ARCHITECTURE|LOAD_PROPOSALS|_ON$|PROPOSAL_GENERATOR"
+    rf"|LOAD_PROPOSALS|{SHOWN_BY_TENSORS.pattern}"
 )
 # Fine-tuning adapts the weights to another size of input.
 ADAPTABLE = "INPUT.MIN_SIZE_TRAIN", "MODEL.ANCHOR_GENERATOR.SIZES"

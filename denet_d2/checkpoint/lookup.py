@@ -4,13 +4,13 @@ from pathlib import Path
 
 from ..errors import UserError
 from .model_file import MODEL_FILE, ModelInfo, read_description, to_info
-from .starters import is_starter, starter_file
+from .starters import starter_file, starter_name
 
 
 def find_model(path: str | Path) -> Path:
     """The model file itself, given it, the folder of a run, or a shipped detector's name."""
-    if is_starter(path):
-        return starter_file(path)
+    if name := starter_name(path):
+        return starter_file(name)
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise UserError(f"There is no model file at {file}.")

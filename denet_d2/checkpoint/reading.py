@@ -14,13 +14,13 @@ from ..errors import UserError
 from ..pickles import load_arrays
 from .model_file import is_safetensors, read_tensors
 from .pretrained import download, hub_name
-from .starters import is_starter, starter_description, starter_file
+from .starters import starter_description, starter_file, starter_name
 
 
 def locate(source: str) -> str:
     """The local file of a path, a shipped detector, a hub name or a Detectron2 URL."""
-    if is_starter(source):
-        return str(starter_file(source))
+    if name := starter_name(source):
+        return str(starter_file(name))
     if repository := hub_name(source):
         return str(download(repository))
     try:
@@ -81,6 +81,6 @@ def unpickle(path: str, mmap: bool = False) -> Any:
 
 def training_images_of(source: str) -> frozenset[str]:
     """The fingerprints of what MODEL.WEIGHTS was trained on, if it is a local file that tells."""
-    if is_starter(source):
-        return frozenset(starter_description(source)["trained_on"])
+    if name := starter_name(source):
+        return frozenset(starter_description(name)["trained_on"])
     return frozenset(read_weights(source).get("trained_on", ()) if Path(source).is_file() else ())

@@ -1,6 +1,7 @@
 """The detectors that come with the package. Their files lack the backbone if that was frozen."""
 
 import atexit
+import filecmp
 import os
 import shutil
 import tempfile
@@ -29,28 +30,26 @@ def shipped_file(name: str) -> Path:
     return FOLDER / f"{name}.safetensors"
 
 
-def is_starter(source: str | Path) -> bool:
-    """Whether it is one's name or file. A user's own file or run keeps such a name."""
-    path = Path(source)
-    is_taken = path.is_file() or (path / MODEL_FILE).is_file()
-    return path.resolve() == shipped_file(path.stem).resolve() or (
-        str(source) in STARTERS and not is_taken
-    )
+def starter_name(source: str | Path) -> str | None:
+    """Of a name, a shipped file or a copy of one. A user's own file or run keeps such a name."""
+    if (path := Path(source)).is_file():
+        return next((name for name in STARTERS if filecmp.cmp(path, shipped_file(name))), None)
+    return str(source) if str(source) in STARTERS and not (path / MODEL_FILE).is_file() else None
 
 
 def model_of(source: str) -> str:
     """A shipped detector's model, which starts from it and has a recipe for any data."""
-    return STARTERS[Path(source).stem] if is_starter(source) else source
+    return STARTERS[name] if (name := starter_name(source)) else source
 
 
-def starter_description(source: str | Path) -> dict[str, Any]:
+def starter_description(name: str) -> dict[str, Any]:
     """As `read_description` gives it. It needs no download."""
-    return read_description(shipped_file(Path(source).stem)) or {}
+    return read_description(shipped_file(name)) or {}
 
 
-def starter_file(source: str | Path) -> Path:
+def starter_file(name: str) -> Path:
     """A whole model file. The first call joins the shipped tensors and the backbone in a cache."""
-    shipped, description = shipped_file(name := Path(source).stem), starter_description(source)
+    shipped, description = shipped_file(name), starter_description(name)
     if not (frozen := description.pop("frozen", None)):
         return shipped
     whole = _writable(cache_folder() / "starters") / f"{name}-{sha256(shipped)[:12]}.safetensors"

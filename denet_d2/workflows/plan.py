@@ -10,7 +10,7 @@ from detectron2.utils import comm
 
 from ..checkpoint import read_info
 from ..checkpoint.model_file import is_safetensors, read_description
-from ..checkpoint.starters import STARTERS, is_starter, model_of
+from ..checkpoint.starters import STARTERS, model_of
 from ..config import (
     class_count_node,
     default_config,
@@ -57,7 +57,7 @@ def _is_config_file(model: str) -> bool:
 
 def is_model_file(model: str) -> bool:
     is_config = model in named_configs() or _is_config_file(model)
-    return not is_config and (is_starter(model) or Path(model).exists())
+    return not is_config and (model in STARTERS or Path(model).exists())
 
 
 def base_config(model: str) -> CfgNode:
@@ -83,7 +83,7 @@ def complete_options(options: TrainingOptions, training: list[Record]) -> Traini
     """Choose the model, the scale and the input size, which a resumed run must keep."""
     given = options.settings()
     on_cpu, weights = given.MODEL.DEVICE == "cpu", given.MODEL.WEIGHTS
-    is_ours = is_starter(weights) or (
+    is_ours = weights in STARTERS or (
         Path(weights).is_file() and is_safetensors(weights) and read_description(weights)
     )
     resnet = "denet18_plus" if on_cpu else "denet34_plus"

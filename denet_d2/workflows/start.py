@@ -1,11 +1,16 @@
 """What `denet train` starts from: which backbone, and a shipped detector or ImageNet."""
 
 import logging
-import re
 from dataclasses import replace
 from statistics import fmean
 
-from ..checkpoint.architecture import ADAPTABLE, FROM_DATA, architecture_of, differences
+from ..checkpoint.architecture import (
+    ADAPTABLE,
+    FROM_DATA,
+    SHOWN_BY_TENSORS,
+    architecture_of,
+    differences,
+)
 from ..checkpoint.reading import training_images_of
 from ..checkpoint.starters import STARTERS, shipped_file, starter_file
 from ..config import load_config, named_configs
@@ -23,15 +28,13 @@ logger = logging.getLogger(__name__)
 SAMPLED_IMAGES = 32
 # COCO has 0.22 and more. Aquarium has 0.14, and there the two backbones are level.
 FAMILIAR = 0.18
-# The settings that give a model other tensors, though its architecture does not list them.
-_OTHER_TENSORS = re.compile(r"MODEL\.(.*(WEIGHTS|NORM|_ON)$|META_ARCH|PROPOSAL_GENERATOR)")
 
 
 def _is_changed(model: str, options: TrainingOptions) -> bool:
     """Whether the settings give the config of this name other weights or layers."""
     plain, own = (load_config(named_configs()[model], words) for words in ((), options.overrides))
     has_other_layers = differences(architecture_of(plain), own, (*FROM_DATA, *ADAPTABLE))
-    return bool(has_other_layers) or any(map(_OTHER_TENSORS.match, options.overrides[::2]))
+    return bool(has_other_layers) or any(map(SHOWN_BY_TENSORS.search, options.overrides[::2]))
 
 
 def _knows(weights: str, records: list[Record]) -> bool:

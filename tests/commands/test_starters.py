@@ -1,6 +1,7 @@
 """The shipped detectors, and how `denet train` starts from them. These download two backbones."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,11 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path / "file")
     monkeypatch.chdir(shipped_file("starter_r18").parent)
     assert "frozen" not in read_description(read_info("starter_r18.safetensors").cfg.MODEL.WEIGHTS)
+
+
+def test_a_copy_of_a_shipped_file_loads(tmp_path):
+    copy = shutil.copyfile(shipped_file("starter_r18"), tmp_path / "copy.safetensors")
+    assert denet_d2.Predictor(copy).info == denet_d2.Predictor("starter_r18").info
 
 
 def test_a_users_run_keeps_its_name(run, tmp_path, monkeypatch):
