@@ -26,7 +26,7 @@ from .surroundings import quiet_libraries
 logger = logging.getLogger(__name__)
 
 SAMPLED_IMAGES = 32
-# COCO has 0.22 and more. Aquarium has 0.14, and there the two backbones are level.
+# COCO has 0.22 and more. Aquarium has 0.14, and there DINOv2 gains only 2 AP.
 FAMILIAR = 0.18
 
 
