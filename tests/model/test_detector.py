@@ -70,6 +70,10 @@ def test_training_does_not_loop_over_images(name):
 @torch.no_grad()
 def test_results_do_not_depend_on_the_batch_or_the_interface(name):
     model, batch = lively_model(small_config(name)), mixed_batch()
+    # Some CPUs pick a float32 kernel, and so its rounding, by the size of the batch.
+    for part in model.children():
+        part.double()
+    model.compute_dtype = torch.float64
     batch[0].update(height=640, width=400)
     together = model(batch)
     through_adapters = GeneralizedRCNN.inference(model, batch)
