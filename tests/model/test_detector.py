@@ -7,6 +7,7 @@ from detectron2.utils.events import EventStorage
 from small import assert_same_detections, lively_model, sample, small_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from denet_d2.inference.detectors import to_half
 from denet_d2.inference.folding import fold
 from denet_d2.modeling.build import build_detector
 
@@ -71,9 +72,7 @@ def test_training_does_not_loop_over_images(name):
 def test_results_do_not_depend_on_the_batch_or_the_interface(name):
     model, batch = lively_model(small_config(name)), mixed_batch()
     # Some CPUs pick a float32 kernel, and so its rounding, by the size of the batch.
-    for part in model.children():
-        part.double()
-    model.compute_dtype = torch.float64
+    to_half(model, torch.float64)
     batch[0].update(height=640, width=400)
     together = model(batch)
     through_adapters = GeneralizedRCNN.inference(model, batch)
